@@ -1,0 +1,1 @@
+"""Conversation-level emotion classifiers in plain torch. Importing this package does not import torch."""

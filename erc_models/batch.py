@@ -1,0 +1,73 @@
+"""What a model reads.
+
+Shapes: N utterances in all, B dialogues, T turns in the longest, S steps of a feature (1 for a plain vector).
+Utterances are stored flat, dialogue after dialogue, so per-utterance layers do no work on padding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Feature:
+    values: Tensor
+    """[N, S, size]"""
+    mask: Tensor
+    """[N, S], true for real steps. An utterance with none lacks this feature."""
+
+    def to(self, device: torch.device) -> Feature:
+        return Feature(self.values.to(device), self.mask.to(device))
+
+
+@dataclass(frozen=True)
+class Batch:
+    features: Mapping[str, Feature]
+    turns: Tensor
+    """[B, T], true for each dialogue's leading turns; N in all."""
+    speakers: Tensor
+    """[N], numbered from 0 within each dialogue."""
+    labels: Tensor
+    """[N], UNLABELLED for an utterance that is only context."""
+
+    def pad(self, rows: Tensor) -> Tensor:
+        """[N, ...] to [B, T, ...], zero after a dialogue's end. Indexing by `turns` undoes it."""
+        padded = rows.new_zeros(*self.turns.shape, *rows.shape[1:])
+        padded[self.turns] = rows
+        return padded
+
+    def following(self, rows: Tensor) -> Tensor:
+        """[N, ...] to the next turn's row, zero on a dialogue's last turn."""
+        padded = self.pad(rows)
+        return torch.cat([padded[:, 1:], torch.zeros_like(padded[:, :1])], dim=1)[self.turns]
+
+    def to(self, device: torch.device) -> Batch:
+        features = {name: feature.to(device) for name, feature in self.features.items()}
+        return Batch(features, self.turns.to(device), self.speakers.to(device), self.labels.to(device))
+
+
+def collate(batches: Sequence[Batch]) -> Batch:
+    """Join batches, usually of one dialogue each, in order."""
+    features = {}
+    for name in batches[0].features:
+        parts = [batch.features[name] for batch in batches]
+        features[name] = Feature(_join([part.values for part in parts]), _join([part.mask for part in parts]))
+    return Batch(
+        features,
+        _join([batch.turns for batch in batches]),
+        torch.cat([batch.speakers for batch in batches]),
+        torch.cat([batch.labels for batch in batches]),
+    )
+
+
+def _join(tensors: Sequence[Tensor]) -> Tensor:
+    """Concatenate along axis 0, padding axis 1 with zeros."""
+    longest = max(tensor.shape[1] for tensor in tensors)
+    return torch.cat([F.pad(t, (0, 0) * (t.ndim - 2) + (0, longest - t.shape[1])) for t in tensors])

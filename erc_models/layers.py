@@ -1,0 +1,95 @@
+"""Layers that both models use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from erc_models.batch import Batch
+from erc_models.config import FeatureShape
+
+
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
+    """Softmax over the last axis among the entries that `mask` keeps; all zeros where it keeps none."""
+    return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim=-1) * mask
+
+
+class Standardize(nn.Module):
+    """Reads one feature from a batch and scales it by the train split's mean and deviation, which are buffers."""
+
+    MIN_DEVIATION = 1e-6
+    # ComParE has values near 1e12, and some that are constant in a small train split and nowhere else.
+    LIMIT = 10.0
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, shape: FeatureShape) -> None:
+        super().__init__()
+        self.name = shape.name
+        self.register_buffer("mean", torch.zeros(shape.size))
+        self.register_buffer("deviation", torch.ones(shape.size))
+
+    def fit(self, dialogues: Sequence[Batch]) -> None:
+        def steps() -> Iterable[Tensor]:
+            features = (dialogue.features[self.name] for dialogue in dialogues)
+            return (feature.values[feature.mask].double() for feature in features)
+
+        count = sum(int(dialogue.features[self.name].mask.sum()) for dialogue in dialogues)
+        if count:
+            mean = torch.as_tensor(sum(part.sum(dim=0) for part in steps())) / count
+            variance = torch.as_tensor(sum((part - mean).square().sum(dim=0) for part in steps())) / count
+            self.mean.copy_(mean)
+            self.deviation.copy_(variance.sqrt().clamp_min(self.MIN_DEVIATION))
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Values [N, S, size], zero where masked, and the mask [N, S]."""
+        feature = batch.features[self.name]
+        scaled = ((feature.values - self.mean) / self.deviation).clamp(-self.LIMIT, self.LIMIT)
+        return scaled.masked_fill(~feature.mask[..., None], 0), feature.mask
+
+
+def fit_scalers(model: nn.Module, train: Sequence[Batch]) -> None:
+    for module in model.modules():
+        if isinstance(module, Standardize):
+            module.fit(train)
+
+
+class FeatureReader(nn.Module):
+    """One vector per utterance: the feature itself, or an LSTM's state after the last real frame."""
+
+    def __init__(self, shape: FeatureShape, frame_size: int) -> None:
+        super().__init__()
+        self.standardize = Standardize(shape)
+        self.lstm = nn.LSTM(shape.size, frame_size, batch_first=True) if shape.sequence else None
+        self.size = frame_size if shape.sequence else shape.size
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Vectors [N, size], zero where missing, and which are present [N]."""
+        values, mask = self.standardize(batch)
+        present = mask.any(dim=1)
+        if self.lstm is None:
+            return values[:, 0], present
+        lengths = mask.sum(dim=1).clamp_min(1).cpu()
+        _, (state, _) = self.lstm(pack_padded_sequence(values, lengths, batch_first=True, enforce_sorted=False))
+        return state[0] * present[:, None], present
+
+
+class ModalityProjection(nn.Module):
+    """A modality's features, concatenated and projected to one width."""
+
+    def __init__(self, shapes: Sequence[FeatureShape], size: int, frame_size: int, dropout: float) -> None:
+        super().__init__()
+        readers = [FeatureReader(shape, frame_size) for shape in shapes]
+        self.readers = nn.ModuleList(readers)
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(sum(reader.size for reader in readers), size)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Vectors [N, size], zero where the modality is missing, and which are present [N]."""
+        vectors, masks = zip(*(reader(batch) for reader in self.readers), strict=True)
+        present = torch.stack(masks).any(dim=0)
+        return self.linear(self.dropout(torch.cat(vectors, dim=-1))) * present[:, None], present

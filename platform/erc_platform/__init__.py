@@ -1,0 +1,1 @@
+"""Emotion recognition in conversation, from raw video to a scored model."""

@@ -1,0 +1,3 @@
+from erc_platform.cli import app
+
+app(prog_name="erc")

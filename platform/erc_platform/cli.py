@@ -1,0 +1,147 @@
+"""The `erc` command. Its imports are inside the commands, so that `--help` is instant."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from erc_platform.errors import UserError
+
+DEFAULT_STORE = "erc-store"
+
+RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name, or a YAML file.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
+Data = Annotated[Path, typer.Option(envvar="ERC_DATA", help="The corpus's folder, or a manifest from `erc prepare`.")]
+StoreUri = Annotated[str, typer.Option("--store", envvar="ERC_STORE", help="The feature store: a folder or a URI.")]
+Corpus = Annotated[str, typer.Option(help="The reader for --data.")]
+Only = Annotated[list[str] | None, typer.Option(metavar="FEATURE", help="Just these features, and what they read.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Just the first N dialogues.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe and the work still to do.")]
+
+SETTINGS: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+app = typer.Typer(help="Emotion recognition in conversation, on Ray.", no_args_is_help=True, **SETTINGS)
+
+
+def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(*args: Any, **kwargs: Any) -> None:
+        try:
+            command(*args, **kwargs)
+        except UserError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            typer.echo("Interrupted. Rerun the command to resume.", err=True)
+            raise typer.Exit(1) from None
+
+    return run
+
+
+def run_job(command: Callable[..., None]) -> None:
+    """Run one command as a whole script."""
+    job = typer.Typer(**SETTINGS)
+    job.command()(_reporting(command))
+    job()
+
+
+def demo(out: Annotated[Path, typer.Option(help="The folder for all that the demo makes.")] = Path("erc-demo")) -> None:
+    """Run the whole path on a small generated corpus, on an embedded Ray."""
+    from erc_platform.demo import run_demo
+
+    run_demo(out)
+
+
+def prepare(
+    corpus: Annotated[str, typer.Argument(help="The reader: meld.")],
+    path: Annotated[Path, typer.Argument(help="The corpus's folder.")],
+    out: Annotated[Path, typer.Option(help="The manifest to write, a .parquet file.")],
+    plain_names: Annotated[
+        bool, typer.Option("--plain-names", help="Keep MELD's plain test clips, even the wrong cuts, as papers do.")
+    ] = False,
+) -> None:
+    """Read a corpus into a manifest, and sum up its problems."""
+    from erc_platform import workflows
+
+    workflows.prepare(corpus, path, out, plain_names=plain_names)
+
+
+def extract(
+    recipe: RecipeName,
+    data: Data,
+    overrides: Overrides = None,
+    store: StoreUri = DEFAULT_STORE,
+    corpus: Corpus = "meld",
+    only: Only = None,
+    limit: Limit = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Extract the features that a recipe's model reads. Rerunning computes only what is missing."""
+    extract_recipes([recipe], data, overrides or [], store, corpus, only or [], limit, dry_run)
+
+
+def extract_recipes(
+    names: list[str],
+    data: Path,
+    words: list[str],
+    store: str,
+    corpus: str,
+    only: list[str],
+    limit: int | None,
+    dry_run: bool,
+) -> None:
+    from erc_platform import workflows
+    from erc_platform.corpora import load_corpus
+    from erc_platform.features.store import Store
+    from erc_platform.recipe import load_recipe
+
+    # In `--only a b`, the second name arrives among the overrides.
+    features = [name for word in [*only, *words] if "=" not in word for name in word.split(",")] if only else []
+    recipes = [load_recipe(name, [word for word in words if "=" in word or not only]) for name in names]
+    workflows.extract(recipes, load_corpus(data, corpus), Store(store), features, limit, dry_run)
+
+
+def train(
+    recipe: RecipeName,
+    data: Data,
+    overrides: Overrides = None,
+    store: StoreUri = DEFAULT_STORE,
+    corpus: Corpus = "meld",
+    out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/<recipe>-<hash>]")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Train N seeds, into seed-<n>.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, metavar="N", help="Data-parallel workers.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Extract what is missing, then train. The epoch is chosen on dev. Rerunning resumes."""
+    from erc_platform import workflows
+    from erc_platform.corpora import load_corpus
+    from erc_platform.features.store import Store
+    from erc_platform.recipe import load_recipe
+
+    settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
+    workflows.train(settings, load_corpus(data, corpus), Store(store), out, seeds, dry_run)
+
+
+def tune(
+    recipe: RecipeName,
+    data: Data,
+    overrides: Overrides = None,
+    store: StoreUri = DEFAULT_STORE,
+    corpus: Corpus = "meld",
+    out: Annotated[Path | None, typer.Option(help="The sweep's folder. [default: sweeps/<recipe>-<hash>]")] = None,
+    trials: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many settings to try.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Search learning rate, focal gamma and class weights on dev; only the winner is scored on test."""
+    from erc_platform import workflows
+    from erc_platform.corpora import load_corpus
+    from erc_platform.features.store import Store
+    from erc_platform.recipe import load_recipe
+
+    settings = load_recipe(recipe, [*(overrides or []), *([f"search.trials={trials}"] if trials else [])])
+    workflows.tune(settings, load_corpus(data, corpus), Store(store), out, dry_run)
+
+
+for _command in (demo, prepare, extract, train, tune):
+    app.command()(_reporting(_command))

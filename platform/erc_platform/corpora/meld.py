@@ -1,0 +1,166 @@
+"""MELD (Poria et al., 2019): 13,708 utterances from Friends, with seven emotions.
+
+Each split has a CSV and a folder of clips named diaN_uttM.mp4, and the names repeat from split to split. The CSVs
+decide what the corpus holds: a row without a clip is kept, and a clip without a row is ignored.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from erc_platform.corpora.manifest import SPLITS, Manifest, Utterance, group_dialogues
+from erc_platform.corpora.table import read_table
+from erc_platform.errors import UserError
+from erc_platform.media import Unreadable, duration
+
+LABELS = ("neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear")
+CLIP_FOLDERS = {"train": "train_splits", "dev": "dev_splits_complete", "test": "output_repeated_splits_test"}
+TWIN_PREFIX = "final_videos_test"
+SEARCH_DEPTH = 3
+ARCHIVES = (".tar.gz", ".tgz", ".tar")
+UNPACK = (
+    "Unpack MELD.Raw.tar.gz, then the train, dev and test archives inside it (the train CSV is in train.tar.gz), "
+    "each with `tar xf`. If tar reports an unexpected end, the download was cut short: fetch it again."
+)
+# The archive's CSVs hold U+0080-9F where the cp1252 characters with those codes were meant.
+REPAIRS = {code: bytes([code]).decode("cp1252", errors="ignore") for code in range(0x80, 0xA0)}
+
+
+@dataclass(frozen=True)
+class Row:
+    dialogue: int
+    utterance: int
+    speaker: str
+    text: str
+    label: str
+    seconds: float | None
+
+
+def read_meld(path: Path, plain_names: bool = False) -> Manifest:
+    """`plain_names` keeps every test clip's plain name, as published results do, even where it is the wrong cut."""
+    if path.is_file():
+        if path.name.lower().endswith(ARCHIVES):
+            raise UserError(f"{path} is a packed archive. {UNPACK}")
+        raise UserError(f"{path} is a file. Give the folder that holds MELD's three CSVs, or a .parquet manifest.")
+    found = list(_entries(path.resolve(), SEARCH_DEPTH))
+    archives = [entry for entry in found if entry.name.lower().endswith(ARCHIVES)]
+
+    utterances: list[Utterance] = []
+    remarks = []
+    for split in SPLITS:
+        name = f"{split}_sent_emo.csv"
+        tables = [entry for entry in found if entry.name.lower() == name]
+        if not tables:
+            remedy = f"{archives[0]} is still packed. {UNPACK}" if archives else "Give the folder that holds MELD."
+            raise UserError(f"{path} has no {name}, here or in its subfolders. {remedy}")
+        rows = _read_rows(tables[0])
+        if other := next((table for table in tables[1:] if _read_rows(table) != rows), None):
+            raise UserError(f"{tables[0]} and {other} differ. Give the folder of one copy of MELD.")
+
+        folders = [entry for entry in found if entry.name.lower() == CLIP_FOLDERS[split] and entry.is_dir()]
+        if len({folder.resolve() for folder in folders}) > 1:
+            raise UserError(f"{folders[0]} and {folders[1]} both hold {split} clips. Give the folder of one copy.")
+        if not folders:
+            packed = [archive for archive in archives if archive.name.lower().startswith(split)]
+            remarks.append(
+                f"{packed[0]} is still packed: unpack it with `tar xf`."
+                if packed
+                else f"There is no folder {CLIP_FOLDERS[split]}, so the {split} split has text only."
+            )
+        clips = {file.name.lower(): file for file in folders[0].iterdir()} if folders else {}
+
+        turns: Counter[int] = Counter()
+        for row in rows:
+            clip, note = _choose_clip(row, clips, twins=split == "test" and not plain_names)
+            utterances.append(
+                Utterance(
+                    split=split,
+                    dialogue_id=f"{split}_{row.dialogue}",
+                    utterance_id=str(row.utterance),
+                    turn=turns[row.dialogue],
+                    speaker=row.speaker,
+                    text=row.text,
+                    label=row.label,
+                    audio_path=clip,
+                    video_path=clip,
+                    note=note,
+                )
+            )
+            turns[row.dialogue] += 1
+    return Manifest(str(path), "meld", LABELS, group_dialogues(utterances), tuple(remarks))
+
+
+def _entries(folder: Path, depth: int) -> Iterator[Path]:
+    """What lies under a folder, leaving out hidden files and the contents of the clip folders."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith("."):
+            yield entry
+            if depth > 1 and entry.is_dir() and entry.name.lower() not in CLIP_FOLDERS.values():
+                yield from _entries(entry, depth - 1)
+
+
+def _read_rows(path: Path) -> list[Row]:
+    """In order of their ids: the ids have gaps, and the times overlap."""
+    rows = []
+    lines: dict[tuple[int, int], int] = {}
+    columns = ("Utterance", "Speaker", "Emotion", "Dialogue_ID", "Utterance_ID")
+    for line, cells in read_table(path, columns, optional=("StartTime", "EndTime")):
+        where = f"{path}, line {line}"
+        key = dialogue, utterance = _id(cells, "Dialogue_ID", where), _id(cells, "Utterance_ID", where)
+        if key in lines:
+            raise UserError(
+                f"{where}: dialogue {dialogue}, utterance {utterance} is on line {lines[key]} too. Keep one."
+            )
+        lines[key] = line
+        if (label := cells["Emotion"].lower()) not in LABELS:
+            raise UserError(f"{where}: the emotion {cells['Emotion']!r} is not one of {', '.join(LABELS)}.")
+        start, end = _seconds(cells.get("StartTime", "")), _seconds(cells.get("EndTime", ""))
+        seconds = None if start is None or end is None else end - start
+        speaker, text = cells["Speaker"].translate(REPAIRS), cells["Utterance"].translate(REPAIRS)
+        rows.append(Row(dialogue, utterance, speaker, text, label, seconds))
+    return sorted(rows, key=lambda row: (row.dialogue, row.utterance))
+
+
+def _id(cells: dict[str, str], column: str, where: str) -> int:
+    if not (match := re.fullmatch(r"(\d+)(?:[.,]0{1,2})?", cells[column])):
+        raise UserError(f"{where}: {column} is {cells[column]!r}, not a whole number. Mend or delete the row.")
+    return int(match[1])
+
+
+def _seconds(time: str) -> float | None:
+    """Hours have one digit or two, and a two-digit fraction is hundredths."""
+    match = re.fullmatch(r"(\d+):(\d\d):(\d\d)(?:[,.](\d+))?", time)
+    return int(match[1]) * 3600 + int(match[2]) * 60 + float(f"{match[3]}.{match[4] or 0}") if match else None
+
+
+def _choose_clip(row: Row, clips: dict[str, Path], twins: bool) -> tuple[str | None, str | None]:
+    """The clip's path, and a note if it is the twin. Of 124 test clips the twin is the right cut."""
+    name = f"dia{row.dialogue}_utt{row.utterance}.mp4"
+    plain, twin = clips.get(name), clips.get(TWIN_PREFIX + name) if twins else None
+    if twin and not plain:
+        return str(twin), f"{twin.name} chosen: there is no {name}"
+    if twin and plain:
+        if row.seconds is None:
+            raise UserError(
+                f"{plain} has a twin, and its row has no readable StartTime and EndTime to choose by. "
+                "Restore the times, or keep the plain names with `erc prepare --plain-names`."
+            )
+        # Lengths within a frame or two of each other are the same cut.
+        if _mismatch(twin, row.seconds) + 0.1 < _mismatch(plain, row.seconds):
+            return str(twin), f"{twin.name} chosen: its length is nearer the row's {row.seconds:.2f} s"
+    return str(plain) if plain else None, None
+
+
+def _mismatch(clip: Path, seconds: float) -> float:
+    try:
+        return abs(duration(str(clip)) - seconds)
+    except Unreadable:
+        return math.inf

@@ -1,0 +1,83 @@
+"""Joins the user's Ray cluster, or starts an embedded one that stays on loopback."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import logging
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+
+import erc_models
+import erc_platform
+from erc_platform import console
+from erc_platform.errors import UserError
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # Single-node mode, in which Ray does not dial a public address to learn its own.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_PROMETHEUS_HOST": "DISABLED",
+}
+LOGGING: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+def connect() -> None:
+    """Does nothing if this process is already connected."""
+    if ray.is_initialized():
+        return
+    if address := os.environ.get("RAY_ADDRESS"):
+        _join(address)
+    else:
+        console.say("Starting Ray on this machine", stderr=True)
+        start_embedded()
+
+
+def start_embedded(**resources: Any) -> None:
+    # A Ray head asks the cloud metadata addresses where it is, unless it finds this file in its home. So Ray's own
+    # processes get a throwaway home, and the workers get the real one back, for its model cache and credentials.
+    real_home, home = str(Path.home()), Path(tempfile.mkdtemp(prefix="erc-ray-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.update(QUIET)
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    os.environ["HOME"] = str(home)
+    try:
+        workers = {"env_vars": {"HOME": real_home}}
+        ray.init("local", include_dashboard=False, runtime_env=workers, **LOGGING, **resources)
+    finally:
+        os.environ["HOME"] = real_home
+
+
+def _join(address: str) -> None:
+    # The workers run this process's code, whatever they have installed.
+    submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+    code = {} if "py_modules" in submitted else {"py_modules": [erc_platform, erc_models]}
+    if "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS is {address}, but erc must run on the cluster, where the data is. Submit it with "
+            "`ray job submit`, set RAY_ADDRESS=auto on a node, or unset it to use this machine."
+        )
+    try:
+        # Ray itself retries a dead address for minutes.
+        if (port := address.rpartition(":")[2]).isdigit():
+            socket.create_connection((address.rpartition(":")[0].strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, runtime_env=code, **LOGGING)
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UserError(
+            f"RAY_ADDRESS is {address}, which cannot be joined: {cause}. Correct it, or unset it to use this machine."
+        ) from error

@@ -1,0 +1,78 @@
+"""Runs a sweep's trials on Ray Tune. A trial calls the training loop directly: a nested trainer takes 36 s to start."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ray import tune
+
+from erc_platform.distributed.capacity import Pool
+from erc_platform.recipe import override
+from erc_platform.sweeps import Trial
+from erc_platform.training.experiment import Experiment
+
+_loaded: dict[str, tuple[list, list]] = {}
+"""A reused actor keeps the train and dev features from trial to trial."""
+
+
+def tune_on_ray(experiment: Experiment, trials: Sequence[Trial], pool: Pool, finished: Callable[[Trial], None]) -> None:
+    """Calls `finished` on the driver as each trial ends."""
+    waiting = {trial.number: trial for trial in trials}
+
+    class Collector(tune.Callback):
+        def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
+            if "outcome" in result and (proposed := waiting.pop(trial.config["trial"]["number"], None)):
+                finished(replace(proposed, **result["outcome"]))
+
+        def __reduce__(self) -> tuple:
+            # Tune pickles its callbacks to restore from; the sweep's folder serves for that here.
+            return tune.Callback, ()
+
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    store, name = experiment.store, f"tune-{uuid.uuid4().hex[:8]}"
+    trainable = tune.with_parameters(_run_trial, experiment=experiment.without_test(), device=pool.device)
+    tuner = tune.Tuner(
+        tune.with_resources(trainable, {"cpu": pool.cpus, "gpu": pool.gpus}),
+        param_space={"trial": tune.grid_search([{"number": t.number, "settings": t.settings} for t in trials])},
+        tune_config=tune.TuneConfig(
+            reuse_actors=True,
+            max_concurrent_trials=pool.size,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=name, storage_path=store.scratch, storage_filesystem=store.fs, verbose=0, callbacks=[Collector()]
+        ),
+    )
+    try:
+        errors = tuner.fit().errors
+    finally:
+        with suppress(OSError):
+            store.fs.delete_dir(f"{store.scratch}/{name}")
+    if errors:
+        raise errors[0]
+    if waiting:  # Tune catches Ctrl-C, and returns as if it had ended.
+        raise KeyboardInterrupt
+
+
+def _run_trial(config: dict[str, Any], experiment: Experiment, device: str) -> None:
+    from erc_platform.training.data import load_split
+    from erc_platform.training.loop import Diverged, Fit, best_epoch
+
+    if experiment.data_identity not in _loaded:
+        _loaded.clear()
+        _loaded[experiment.data_identity] = load_split(experiment, "train"), load_split(experiment, "dev")
+    recipe = override(experiment.recipe, config["trial"]["settings"])
+    fit = Fit(recipe, experiment.inputs, experiment.manifest.labels, *_loaded[experiment.data_identity], device)
+    try:
+        while not fit.done:
+            fit.run_epoch()
+    except Diverged as error:
+        tune.report({"outcome": {"error": str(error)}})
+        return
+    best, curve = best_epoch(fit.history), [epoch["dev_weighted_f1"] for epoch in fit.history]
+    tune.report({"outcome": {"dev_weighted_f1": best["dev_weighted_f1"], "epoch": best["epoch"], "curve": curve}})

@@ -1,0 +1,127 @@
+"""Generates if-then knowledge about each utterance with COMET, or with an instruction model in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal
+
+import pyarrow as pa
+from pydantic import PositiveInt
+
+from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row, Turn, by_length
+from erc_platform.extractors.runtime import Runtime
+
+QUESTIONS = {
+    "xIntent": "What does PersonX want?",
+    "xAttr": "Which word describes PersonX's character?",
+    "xEffect": "What happens to PersonX next?",
+    "xReact": "How does PersonX feel?",
+    "oEffect": "What happens to the listener next?",
+    "oReact": "How does the listener feel?",
+}
+RELATIONS = tuple(QUESTIONS)
+MAX_WORDS = 60
+MAX_PROMPT_TOKENS = 384
+
+
+def structure_events(turns: Sequence[Turn]) -> list[str]:
+    """SSEAN's algorithm 1: each utterance as an event of PersonX's, with the reply when someone else speaks next."""
+    quotes = [" ".join(turn.text.split()[:MAX_WORDS]) for turn in turns]
+    events = []
+    for index, turn in enumerate(turns):
+        if index + 1 < len(turns) and turns[index + 1].speaker != turn.speaker and quotes[index + 1]:
+            events.append(f'PersonX says "{quotes[index]}" to PersonY, and PersonY replies "{quotes[index + 1]}"')
+        else:
+            events.append(f'PersonX says "{quotes[index]}"')
+    return events
+
+
+class Commonsense(Extractor):
+    kind: Literal["commonsense"] = "commonsense"
+    model: ModelName = "mismayil/comet-bart-ai2"
+    prompt: Literal["comet", "comet_aaai", "question"] = "comet"
+    """`comet_aaai` is for the checkpoint that takes no [GEN]; `question` for instruction models."""
+    beams: PositiveInt = 5
+    """Every beam is kept as an answer."""
+    max_new_tokens: PositiveInt = 24
+
+    reads: ClassVar = ("speaker", "text")
+    columns: ClassVar = {"event": pa.string(), **{relation: pa.list_(pa.string()) for relation in RELATIONS}}
+    batch_sizes: ClassVar = (16, 96)
+    shard_rows: ClassVar = 16
+
+    def prompt_for(self, event: str, relation: str) -> str:
+        if self.prompt == "question":
+            return f"{event}\n\n{QUESTIONS[relation]}"
+        return f"{event} {relation} [GEN]" if self.prompt == "comet" else f"{event} {relation}"
+
+    def load(self, runtime: Runtime) -> Extract:
+        generate = self._load_generator(runtime)
+
+        def extract(dialogues: Dialogues) -> list[Row]:
+            events = [
+                event if turn.text.strip() else None
+                for turns in dialogues
+                for turn, event in zip(turns, structure_events(turns), strict=True)
+            ]
+            prompts = [self.prompt_for(event, relation) for event in events if event for relation in RELATIONS]
+            answers = iter(by_length(prompts, runtime.batch_size, generate))
+            return [
+                Row({"event": event, **{relation: next(answers) for relation in RELATIONS}})
+                if event
+                else Row(status="absent", reason="no text")
+                for event in events
+            ]
+
+        return extract
+
+    def _load_generator(self, runtime: Runtime) -> Callable[[list[str]], list[list[str]]]:
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, GenerationConfig
+
+        from erc_platform.extractors.hugging_face import load_network, load_tokenizer
+
+        folder = runtime.models["model"]
+        continues = not AutoConfig.from_pretrained(folder, trust_remote_code=False).is_encoder_decoder
+        # Cutting on the left keeps the relation, which ends the prompt.
+        tokenizer = load_tokenizer(folder, padding_side="left" if continues else "right", truncation_side="left")
+        network = runtime.place(load_network(AutoModelForCausalLM if continues else AutoModelForSeq2SeqLM, folder))
+        chats = continues and self.prompt == "question" and tokenizer.chat_template
+
+        # Only token ids are kept from the checkpoint: COMET-BART inherits a summariser's length and repeat rules.
+        saved = network.generation_config
+        comet_end = tokenizer.get_added_vocab().get("[EOS]") if continues else None
+        network.generation_config = GenerationConfig(
+            bos_token_id=saved.bos_token_id,
+            eos_token_id=saved.eos_token_id if comet_end is None else comet_end,
+            pad_token_id=tokenizer.pad_token_id,
+            decoder_start_token_id=saved.decoder_start_token_id,
+            forced_bos_token_id=saved.forced_bos_token_id,
+            do_sample=False,
+            num_beams=self.beams,
+            num_return_sequences=self.beams,
+            early_stopping=self.beams > 1,
+            max_new_tokens=self.max_new_tokens,
+        )
+
+        def generate(prompts: list[str]) -> list[list[str]]:
+            if chats:
+                turns = [[{"role": "user", "content": prompt}] for prompt in prompts]
+                prompts = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+            tokens = tokenizer(
+                prompts,
+                padding=True,
+                truncation=True,
+                max_length=MAX_PROMPT_TOKENS,
+                add_special_tokens=not continues,
+                return_tensors="pt",
+            ).to(runtime.device)
+            with runtime.inference():
+                output = network.generate(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
+            if continues:
+                output = output[:, tokens["input_ids"].shape[1] :]
+            texts = [
+                text.partition("[EOS]")[0].strip() for text in tokenizer.batch_decode(output, skip_special_tokens=True)
+            ]
+            return [texts[start : start + self.beams] for start in range(0, len(texts), self.beams)]
+
+        return generate

@@ -1,0 +1,136 @@
+"""What an extractor is. It knows nothing of Ray, the store, labels or splits.
+
+An extractor's module imports heavy libraries inside `load`, so that a recipe is checked without them.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+from erc_platform.extractors.runtime import Runtime
+from erc_platform.media import Absent, Segment, Unreadable
+
+Status = Literal["ok", "absent", "unreadable"]
+ModelName = Annotated[str, StringConstraints(min_length=1)]
+
+VECTOR = pa.list_(pa.float32())
+SEQUENCE = pa.list_(VECTOR)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Row:
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    status: Status = "ok"
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An utterance as an extractor sees it. Only the fields in its `reads` are filled, as only those are hashed."""
+
+    speaker: str = ""
+    text: str = ""
+    audio: Segment | None = None
+    video: Segment | None = None
+    upstream: Row = field(default_factory=Row)
+
+    def segment(self, medium: Literal["audio", "video"]) -> Segment:
+        if (segment := getattr(self, medium)) is None:
+            raise Absent("no file")
+        return segment
+
+    def words(self) -> str:
+        if not self.text.strip():
+            raise Absent("no text")
+        return self.text
+
+
+Dialogues = Sequence[Sequence[Turn]]
+Extract = Callable[[Dialogues], list[Row]]
+"""Returns one row per turn, dialogue after dialogue."""
+
+
+class Extractor(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
+
+    kind: str
+
+    version: ClassVar[int] = 1
+    """Raise it whenever the same settings would give other rows."""
+    reads: ClassVar[tuple[str, ...]] = ()
+    """The fields of `Turn` that it takes from the manifest."""
+    upstream_kinds: ClassVar[tuple[str, ...]] = ()
+    """The kinds that its `input` field may name."""
+    pretrained: ClassVar[tuple[str, ...]] = ("model",)
+    """The fields that name pretrained models."""
+    columns: ClassVar[Mapping[str, pa.DataType]] = {"values": VECTOR}
+    uses_gpu: ClassVar[bool] = True
+    uses_bf16: ClassVar[bool] = True
+    batch_sizes: ClassVar[tuple[int, int]] = (16, 128)
+    """Items to a forward pass, on a CPU and on a GPU."""
+    shard_rows: ClassVar[int] = 32
+    """Utterances that a CPU actor takes at a time: some seconds' work, which is all that a crash loses."""
+
+    @property
+    def upstream(self) -> str | None:
+        """The name of the feature that it reads."""
+        return getattr(self, "input", None)
+
+    def models(self) -> dict[str, str]:
+        return {name: value for name in self.pretrained if (value := getattr(self, name)) is not None}
+
+    @abstractmethod
+    def load(self, runtime: Runtime) -> Extract: ...
+
+
+def per_turn(read: Callable[[Turn], T], compute: Callable[[Iterator[T]], Iterable[Mapping[str, Any]]]) -> Extract:
+    """The usual extractor: `read` each turn, and `compute` columns for those that could be read, in order.
+
+    `compute` pulls its inputs as it needs them, so it alone decides how many are in memory.
+    """
+
+    def extract(dialogues: Dialogues) -> list[Row]:
+        failures: list[Row | None] = []
+
+        def readable() -> Iterator[T]:
+            for turn in (turn for dialogue in dialogues for turn in dialogue):
+                if turn.upstream.status != "ok":
+                    failures.append(Row(status=turn.upstream.status, reason=turn.upstream.reason))
+                    continue
+                try:
+                    item = read(turn)
+                except (Absent, Unreadable) as error:
+                    failures.append(
+                        Row(status="absent" if isinstance(error, Absent) else "unreadable", reason=str(error))
+                    )
+                else:
+                    failures.append(None)
+                    yield item
+
+        results = iter(list(compute(readable())))
+        return [failure or Row(next(results)) for failure in failures]
+
+    return extract
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def by_length(texts: Sequence[str], size: int, compute: Callable[[list[str]], Iterable[T]]) -> list[T]:
+    """`compute` over each distinct text once, in batches of similar length, with results in the texts' order."""
+    results: dict[str, T] = {}
+    for batch in batched(sorted(set(texts), key=lambda text: (len(text), text)), size):
+        results.update(zip(batch, compute(batch), strict=True))
+    return [results[text] for text in texts]

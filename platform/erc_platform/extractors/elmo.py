@@ -1,0 +1,54 @@
+"""One vector per utterance from ELMo: the mean over its words and its three layers."""
+
+from __future__ import annotations
+
+import re
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from erc_platform.extractors.contract import Extract, Extractor, ModelName, Turn, by_length, per_turn
+from erc_platform.extractors.runtime import Runtime, to_numpy
+
+WEIGHTS = (
+    "https://allennlp.s3.amazonaws.com/models/elmo/2x4096_512_2048cnn_2xhighway/"
+    "elmo_2x4096_512_2048cnn_2xhighway_weights.hdf5"
+    "#sha256=a6b92b9ccbb13fe489faacd2221c795d4bebe84b75f8aded9d85ea464fa5c994"
+)
+PLAIN_PUNCTUATION = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2026": "..."})
+
+
+def split_words(text: str) -> list[str]:
+    """As in ELMo's training corpus, punctuation stands alone and "don't" is "don" and "'t"."""
+    return re.findall(r"\w+(?:-\w+|[.,]\d+)*|(?<=\w)'\w+|\.\.\.|\S", text.translate(PLAIN_PUNCTUATION))
+
+
+class Elmo(Extractor):
+    kind: Literal["elmo"] = "elmo"
+    model: ModelName = WEIGHTS
+    """AllenAI's weights.hdf5."""
+    options: ModelName | None = None
+    """AllenAI's options.json. Sizes come from the weights, so it matters only if clipping or skips are unusual."""
+    max_words: PositiveInt = 256
+
+    reads: ClassVar = ("text",)
+    pretrained: ClassVar = ("model", "options")
+    # Rounding errors would pile up along the recurrence.
+    uses_bf16: ClassVar = False
+    batch_sizes: ClassVar = (64, 256)
+    shard_rows: ClassVar = 256
+
+    def load(self, runtime: Runtime) -> Extract:
+        from erc_platform.extractors.networks.bilm import BiLM
+
+        network = runtime.place(BiLM(runtime.models["model"], runtime.models.get("options")))
+
+        def encode(texts: list[str]) -> list[np.ndarray]:
+            with runtime.inference():
+                sentences = network([split_words(text)[: self.max_words] for text in texts])
+            return [to_numpy(layers.mean(dim=(0, 1))) for layers in sentences]
+
+        return per_turn(
+            Turn.words, lambda texts: ({"values": v} for v in by_length(list(texts), runtime.batch_size, encode))
+        )

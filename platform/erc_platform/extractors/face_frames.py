@@ -1,0 +1,36 @@
+"""A vector for each face crop, from VGG16 or any other timm network. The LSTM over them is the model's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from erc_platform.extractors.contract import SEQUENCE, Extract, Extractor, ModelName, per_turn
+from erc_platform.extractors.faces import decode_crop
+from erc_platform.extractors.runtime import Runtime
+
+
+class FaceFrames(Extractor):
+    kind: Literal["face_frames"] = "face_frames"
+    input: str = "faces"
+    model: ModelName = "timm/vgg16.tv_in1k"
+    size: int = Field(224, ge=32)
+
+    upstream_kinds: ClassVar = ("faces",)
+    columns: ClassVar = {"values": SEQUENCE}
+
+    def load(self, runtime: Runtime) -> Extract:
+        from erc_platform.extractors.image_encoder import ImageEncoder
+        from erc_platform.extractors.networks.images import load_timm
+
+        encode = ImageEncoder(load_timm(runtime.models["model"]), runtime)
+
+        def compute(items: Iterator[list[bytes]]) -> Iterator[dict[str, Any]]:
+            clips = list(items)
+            vectors = encode(decode_crop(jpeg, self.size) for crops in clips for jpeg in crops)
+            return ({"values": np.stack([next(vectors) for _ in crops])} for crops in clips)
+
+        return per_turn(lambda turn: turn.upstream.columns["crops"], compute)

@@ -1,0 +1,33 @@
+"""Loads Transformers checkpoints from a local folder, and refuses those that would load only in part."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+from transformers.utils import logging
+
+logging.set_verbosity_error()
+logging.disable_progress_bar()
+
+
+def load_tokenizer(folder: Path, **options: str) -> Any:
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
+    # Without its vocabulary files a tokenizer still loads, and maps every word to one token.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise ValueError("it has no tokenizer files")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def load_network(auto_class: Any, folder: Path) -> Any:
+    network, report = auto_class.from_pretrained(
+        folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    # Transformers fills what a checkpoint lacks with random values. The pooler is never used here.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"it lacks {len(missing)} of {type(network).__name__}'s weights, such as {missing[0]}")
+    return network

@@ -1,0 +1,66 @@
+"""Cleans generated commonsense into one paragraph per relation, and encodes the paragraphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from erc_platform.extractors.contract import SEQUENCE, Extract, per_turn
+from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.text import TextEncoder
+
+# The order of the six steps is the one that erc_models.ssean reads.
+SPEAKER_SENTENCES = {
+    "xIntent": "The speaker wants {}.",
+    "xAttr": "The speaker is seen as {}.",
+    "xEffect": "As a result, the speaker {}.",
+    "xReact": "The speaker feels {}.",
+}
+LISTENER_SENTENCES = {"oEffect": "As a result, the listener {}.", "oReact": "The listener feels {}."}
+EMPTY_ANSWERS = {"none", "x", "y", "n/a"}
+PAD = "[pad]"
+
+
+def clean(answers: Sequence[str]) -> list[str]:
+    """The answers that say something, each once."""
+    kept: dict[str, str] = {}
+    for answer in answers:
+        answer = " ".join(answer.split()).strip(" .")
+        if answer.casefold() not in EMPTY_ANSWERS and any(character.isalnum() for character in answer):
+            kept.setdefault(answer.casefold(), answer)
+    return list(kept.values())
+
+
+def write_paragraphs(answers: Mapping[str, Sequence[str]]) -> list[str]:
+    """SSEAN's algorithm 2. A relation with no answer is empty; a role with none at all has one [pad]."""
+    paragraphs = []
+    for sentences in (SPEAKER_SENTENCES, LISTENER_SENTENCES):
+        role = [" ".join(map(sentence.format, clean(answers[relation]))) for relation, sentence in sentences.items()]
+        paragraphs += role if any(role) else [PAD, *role[1:]]
+    return paragraphs
+
+
+class Knowledge(TextEncoder):
+    kind: Literal["knowledge"] = "knowledge"
+    input: str = "commonsense"
+
+    upstream_kinds: ClassVar = ("commonsense",)
+    columns: ClassVar = {"paragraphs": pa.list_(pa.string()), "mask": pa.list_(pa.bool_()), "values": SEQUENCE}
+
+    def load(self, runtime: Runtime) -> Extract:
+        encode = self.load_encoder(runtime)
+
+        def compute(items: Iterator[list[str]]) -> Iterator[dict[str, Any]]:
+            utterances = list(items)
+            vectors = iter(encode([paragraph for paragraphs in utterances for paragraph in paragraphs if paragraph]))
+            for paragraphs in utterances:
+                mask = [bool(paragraph) for paragraph in paragraphs]
+                present = np.stack([next(vectors) for _ in range(sum(mask))])
+                values = np.zeros((len(mask), present.shape[1]), np.float32)
+                values[mask] = present
+                yield {"paragraphs": paragraphs, "mask": mask, "values": values}
+
+        return per_turn(lambda turn: write_paragraphs(turn.upstream.columns), compute)

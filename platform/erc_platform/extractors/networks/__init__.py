@@ -1,0 +1,1 @@
+"""Pretrained networks that no dependency provides, built from their published weight files."""

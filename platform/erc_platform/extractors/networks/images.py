@@ -1,0 +1,73 @@
+"""Image and video networks without their classifiers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import timm
+import torch
+from torch import nn
+
+
+@dataclass(frozen=True)
+class Backbone:
+    network: nn.Module
+    mean: list[float]
+    """Of RGB bytes."""
+    std: list[float]
+
+
+def load_timm(folder: Path) -> Backbone:
+    """Gives what the classifier would read: VGG16's second fully connected layer, DenseNet's pooled features."""
+    network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    settings = timm.data.resolve_model_data_config(network)
+    return Backbone(network, [255 * v for v in settings["mean"]], [255 * v for v in settings["std"]])
+
+
+def load_r3d_18(path: Path) -> Backbone:
+    """torchvision's 3D ResNet-18, from its Kinetics-400 state dict."""
+    from torchvision.models.video import R3D_18_Weights, r3d_18
+
+    network = r3d_18()
+    network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+    network.fc = nn.Identity()
+    settings = R3D_18_Weights.KINETICS400_V1.transforms()
+    return Backbone(network, [255 * v for v in settings.mean], [255 * v for v in settings.std])
+
+
+def load_inflated(folder: Path) -> Backbone:
+    """A timm ResNet with its 3x3 filters spread evenly over three frames. A still clip gives the image's features."""
+    backbone = load_timm(folder)
+    if not isinstance(backbone.network, timm.models.ResNet):
+        raise ValueError(f"only a ResNet can be inflated, and this is a {type(backbone.network).__name__}")
+    for parent in list(backbone.network.modules()):
+        for name, child in list(parent.named_children()):
+            setattr(parent, name, _inflate(child))
+    backbone.network.global_pool = nn.Sequential(nn.AdaptiveAvgPool3d(1), nn.Flatten())  # type: ignore[assignment]
+    return backbone
+
+
+def _inflate(layer: nn.Module) -> nn.Module:
+    if isinstance(layer, nn.Conv2d):
+        side, stride, padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+        # The stem, with its wide filter, reads each frame alone; later layers halve time along with space.
+        depth, time_stride = (1, 1) if side > 3 else (side, stride)
+        conv = nn.Conv3d(
+            layer.in_channels,
+            layer.out_channels,
+            (depth, side, side),
+            (time_stride, stride, stride),
+            (0, padding, padding),
+            groups=layer.groups,
+            bias=False,
+        )
+        conv.load_state_dict({"weight": layer.weight[:, :, None].repeat(1, 1, depth, 1, 1) / depth})
+        return nn.Sequential(nn.ReplicationPad3d((0, 0, 0, 0, 1, 1)), conv) if depth > 1 else conv
+    if isinstance(layer, nn.BatchNorm2d):
+        norm = nn.BatchNorm3d(layer.num_features, layer.eps)
+        norm.load_state_dict(layer.state_dict())
+        return norm
+    if isinstance(layer, nn.MaxPool2d):
+        return nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1))
+    return layer

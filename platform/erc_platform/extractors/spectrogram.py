@@ -1,0 +1,55 @@
+"""One colour spectrogram per utterance, into DenseNet or any other timm network."""
+
+from __future__ import annotations
+
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from erc_platform.extractors.contract import Extract, Extractor, ModelName, per_turn
+from erc_platform.extractors.runtime import Runtime
+from erc_platform.media import SAMPLE_RATE, read_audio
+
+# The colour scale is fixed, not set by each clip's peak, because loudness carries emotion.
+QUIET_DB, LOUD_DB = -110.0, -30.0
+
+
+class Spectrogram(Extractor):
+    kind: Literal["spectrogram"] = "spectrogram"
+    model: ModelName = "timm/densenet121.tv_in1k"
+    pre_emphasis: Annotated[float, Field(ge=0, le=1)] = 0.97
+    window_ms: Annotated[int, Field(ge=1)] = 25
+    hop_ms: Annotated[int, Field(ge=1)] = 10
+    size: Annotated[int, Field(ge=32)] = 224
+    max_seconds: PositiveFloat = 30
+
+    reads: ClassVar = ("audio",)
+
+    def decibels(self, samples: np.ndarray) -> np.ndarray:
+        """[frequencies, frames], relative to full scale. A sound shorter than one window is padded."""
+        length, hop = self.window_ms * SAMPLE_RATE // 1000, self.hop_ms * SAMPLE_RATE // 1000
+        emphasised = np.append(samples[:1], samples[1:] - self.pre_emphasis * samples[:-1])
+        padded = np.pad(emphasised, (0, max(length - len(samples), 0)))
+        window = np.hamming(length)
+        frames = np.lib.stride_tricks.sliding_window_view(padded, length)[::hop] * window
+        magnitudes = np.abs(np.fft.rfft(frames, n=1 << (length - 1).bit_length())) / window.sum()
+        return 20 * np.log10(np.maximum(magnitudes.T, 1e-10))
+
+    def picture(self, samples: np.ndarray) -> np.ndarray:
+        """RGB bytes [size, size, 3], with time to the right and low frequencies at the bottom."""
+        import cv2
+
+        levels = np.clip((self.decibels(samples)[::-1] - QUIET_DB) / (LOUD_DB - QUIET_DB), 0, 1)
+        grey = np.rint(255 * cv2.resize(levels, (self.size, self.size), interpolation=cv2.INTER_AREA))
+        return cv2.cvtColor(cv2.applyColorMap(grey.astype(np.uint8), cv2.COLORMAP_VIRIDIS), cv2.COLOR_BGR2RGB)
+
+    def load(self, runtime: Runtime) -> Extract:
+        from erc_platform.extractors.image_encoder import ImageEncoder
+        from erc_platform.extractors.networks.images import load_timm
+
+        encode = ImageEncoder(load_timm(runtime.models["model"]), runtime)
+        return per_turn(
+            lambda turn: self.picture(read_audio(turn.segment("audio"), self.max_seconds)),
+            lambda pictures: ({"values": vector} for vector in encode(pictures)),
+        )

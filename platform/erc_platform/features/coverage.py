@@ -1,0 +1,43 @@
+"""Counts a feature's stored rows by split, status and reason."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from erc_platform.corpora.manifest import SPLITS, Manifest
+from erc_platform.errors import UserError
+from erc_platform.features.identity import Method
+from erc_platform.features.store import Store
+
+
+@dataclass(frozen=True)
+class Coverage:
+    method: Method
+    counts: Counter[tuple[str, str, str | None]]
+
+    @classmethod
+    def of(cls, method: Method, manifest: Manifest, store: Store) -> Coverage:
+        counts = Counter(
+            (dialogue[0].split, row["status"], row["reason"])
+            for dialogue in manifest.dialogues
+            for row in store.read(method, dialogue, ["status", "reason"]).to_pylist()
+        )
+        return cls(method, counts)
+
+    def statuses(self, split: str | None = None) -> Counter[str]:
+        return Counter(status for where, status, _ in self.counts.elements() if split in (None, where))
+
+    def reasons(self, split: str | None = None) -> str:
+        counts = Counter(reason for where, _, reason in self.counts.elements() if reason and split in (None, where))
+        return "; ".join(f"{count} {reason}" for reason, count in counts.most_common())
+
+    def require_most(self) -> None:
+        """A model is never trained or scored on a modality that is mostly masked."""
+        for split in SPLITS:
+            statuses = self.statuses(split)
+            if statuses["ok"] < statuses.total() / 2:
+                raise UserError(
+                    f"features.{self.method.name}: only {statuses['ok']} of {statuses.total()} {split} rows have it "
+                    f"({self.reasons(split)}). Check the data and the feature's settings, or take it out of `inputs`."
+                )

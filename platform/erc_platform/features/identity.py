@@ -1,0 +1,72 @@
+"""The two hashes. A folder's fingerprint is the method, and a file's key is the input.
+
+Paths, labels, splits, batch sizes and worker counts are in neither.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from erc_platform.corpora.manifest import MEDIA, Dialogue, Utterance
+from erc_platform.digests import digest
+from erc_platform.extractors.contract import Extractor
+from erc_platform.extractors.runtime import Precision
+from erc_platform.media import Segment
+from erc_platform.pretrained import Pretrained
+
+HASH_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Method:
+    """A recipe's feature, with everything settled that its values depend on."""
+
+    name: str
+    extractor: Extractor
+    models: Mapping[str, Pretrained]
+    precision: Precision
+    upstream: Method | None = None
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        extractor = self.extractor
+        return {
+            "kind": extractor.kind,
+            "version": extractor.version,
+            "settings": extractor.model_dump(mode="json", exclude={"kind", "input", *extractor.pretrained}),
+            "weights": {field: model.digest for field, model in self.models.items()},
+            "precision": self.precision,
+            "upstream": self.upstream and self.upstream.folder,
+        }
+
+    @cached_property
+    def folder(self) -> str:
+        return f"{self.extractor.kind}-{digest(self.definition)[:HASH_LENGTH]}"
+
+    def describe(self) -> dict[str, Any]:
+        """The definition, with the names that its models went by."""
+        names = {field: {"name": model.name, "revision": model.revision} for field, model in self.models.items()}
+        return {"folder": self.folder, **self.definition, "models": names}
+
+    def inputs(self, utterance: Utterance) -> dict[str, Any]:
+        """All that the extractor is shown of a manifest row."""
+        return {
+            field: utterance.segment(field) if field in MEDIA else getattr(utterance, field)
+            for field in self.extractor.reads
+        }
+
+    def stem(self, dialogue: Dialogue) -> str:
+        """The file name `<dialogue>.<key>`. The first part is safe on any file system, and unique to the id."""
+        name = dialogue[0].dialogue_id
+        rows = [[u.utterance_id, *map(_content, self.inputs(u).values())] for u in dialogue]
+        key = digest([name, rows, self.upstream and self.upstream.stem(dialogue)])[:HASH_LENGTH]
+        readable = re.sub(r"[^A-Za-z0-9]+", "_", name)[:40].strip("_")
+        return f"{readable}-{digest(name)[:8]}.{key}"
+
+
+def _content(value: object) -> object:
+    return [value.digest, value.start, value.end, value.region] if isinstance(value, Segment) else value

@@ -1,0 +1,137 @@
+"""The feature store: one Parquet file per dialogue, under one root that is a local folder or an S3 URI."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from erc_platform.corpora.manifest import METADATA_KEY, Dialogue
+from erc_platform.errors import UserError, check_format
+from erc_platform.extractors.contract import Row
+from erc_platform.features.identity import Method
+
+FORMAT_VERSION = 1
+DESCRIPTION = "_feature.json"
+KEY_COLUMNS = ("dialogue_id", "utterance_id", "status", "reason")
+# Arrow passes over names that begin with "_" or ".", and a *.parquet pattern over other endings.
+CURRENT = "{}.parquet"
+SUPERSEDED = "_{}.superseded"
+
+
+class Store:
+    def __init__(self, uri: str) -> None:
+        self.uri = uri if "://" in uri else str(Path(uri).expanduser().resolve())
+        try:
+            self.fs, self.root = fs.FileSystem.from_uri(uri) if "://" in uri else (fs.LocalFileSystem(), self.uri)
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"The store {uri} cannot be opened: {error}. Give a folder or an s3:// URI.") from error
+        self.root = self.root.rstrip("/")
+
+    @property
+    def scratch(self) -> str:
+        """For the checkpoints of unfinished runs, which every node must be able to reach."""
+        return f"{self.root}/scratch"
+
+    def folder(self, method: Method) -> str:
+        return f"{self.root}/features/{method.folder}"
+
+    def check_writable(self) -> None:
+        probe = f"{self.root}/.{uuid.uuid4().hex}"
+        try:
+            self.fs.create_dir(self.root)
+            self.fs.open_output_stream(probe).close()
+            self.fs.delete_file(probe)
+        except OSError as error:
+            raise UserError(f"The store {self.uri} cannot be written: {error}. Choose another with --store.") from error
+
+    def exists(self, method: Method) -> bool:
+        path = f"{self.folder(method)}/{DESCRIPTION}"
+        if self.fs.get_file_info(path).type != fs.FileType.File:
+            return False
+        with self.fs.open_input_stream(path) as file:
+            check_format(json.loads(file.read())["format_version"], FORMAT_VERSION, path)
+        return True
+
+    def create(self, method: Method) -> None:
+        if not self.exists(method):
+            self.fs.create_dir(self.folder(method))
+            description = {"format_version": FORMAT_VERSION, **method.describe()}
+            self._put(method, DESCRIPTION, json.dumps(description, indent=2).encode())
+
+    def missing(self, method: Method, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
+        """The dialogues that have no file for their present content."""
+        if not self.exists(method):
+            return list(dialogues)
+        names = self._names(method)
+        stems = map(method.stem, dialogues)
+        return [
+            d for d, s in zip(dialogues, stems, strict=True) if not {CURRENT.format(s), SUPERSEDED.format(s)} & names
+        ]
+
+    def make_current(self, method: Method, dialogues: Sequence[Dialogue]) -> None:
+        """Hide other versions of these dialogues, so that a reader of the folder sees each row once.
+
+        They are renamed and not deleted: another job may be reading them, and an edit may be undone.
+        """
+        names = self._names(method)
+        wanted = {stem.partition(".")[0]: stem for stem in map(method.stem, dialogues)}
+        shown = [name.removesuffix(".parquet") for name in names if name.endswith(".parquet")]
+        moves = [(CURRENT, SUPERSEDED, stem) for stem in shown if wanted.get(stem.partition(".")[0], stem) != stem]
+        moves += [(SUPERSEDED, CURRENT, stem) for stem in wanted.values() if SUPERSEDED.format(stem) in names]
+        for old, new, stem in moves:
+            with suppress(FileNotFoundError):  # Another job moved it first.
+                self.fs.move(f"{self.folder(method)}/{old.format(stem)}", f"{self.folder(method)}/{new.format(stem)}")
+
+    def write(self, method: Method, dialogue: Dialogue, rows: Sequence[Row]) -> None:
+        columns = {**dict.fromkeys(KEY_COLUMNS, pa.string()), **method.extractor.columns}
+        schema = pa.schema(columns, {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION})})
+        records = [
+            dict(zip(KEY_COLUMNS, (u.dialogue_id, u.utterance_id, row.status, row.reason), strict=True))
+            | {name: list(v) if isinstance(v, np.ndarray) and v.ndim > 1 else v for name, v in row.columns.items()}
+            for u, row in zip(dialogue, rows, strict=True)
+        ]
+        buffer = pa.BufferOutputStream()
+        pq.write_table(pa.Table.from_pylist(records, schema), buffer, use_dictionary=False, write_statistics=False)
+        self._put(method, CURRENT.format(method.stem(dialogue)), buffer.getvalue())
+
+    def read(self, method: Method, dialogue: Dialogue, columns: Sequence[str] | None = None) -> pa.Table:
+        stem = method.stem(dialogue)
+        # Another job may rename the file between two tries.
+        paths = [f"{self.folder(method)}/{form.format(stem)}" for form in (CURRENT, SUPERSEDED, CURRENT)]
+        for path in paths:
+            try:
+                with self.fs.open_input_file(path) as file:
+                    return pq.ParquetFile(file).read(columns, use_threads=False)
+            except FileNotFoundError:
+                continue
+            except pa.ArrowInvalid as error:
+                raise UserError(
+                    f"{path} is damaged ({error}). Delete it and rerun: only it is computed again."
+                ) from error
+        raise UserError(f"{paths[0]} is missing. Every node must see the store at the same path, or use an s3:// URI.")
+
+    def read_rows(self, method: Method, dialogue: Dialogue) -> list[Row]:
+        return [
+            Row({name: record[name] for name in method.extractor.columns}, record["status"], record["reason"])
+            for record in self.read(method, dialogue).to_pylist()
+        ]
+
+    def _names(self, method: Method) -> set[str]:
+        entries = self.fs.get_file_info(fs.FileSelector(self.folder(method), allow_not_found=True))
+        # A power cut can leave a renamed file empty.
+        return {entry.base_name for entry in entries if entry.size}
+
+    def _put(self, method: Method, name: str, content: bytes | pa.Buffer) -> None:
+        """The file appears whole or not at all."""
+        partial = f"{self.folder(method)}/.{uuid.uuid4().hex}.partial"
+        with self.fs.open_output_stream(partial) as file:
+            file.write(content)
+        self.fs.move(partial, f"{self.folder(method)}/{name}")

@@ -1,0 +1,120 @@
+"""Streaming decoders for sound and frames."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from erc_platform.errors import UserError
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+SAMPLE_RATE = 16_000
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A media file, or the part of it between two times in seconds."""
+
+    path: str
+    digest: str
+    start: float | None = None
+    end: float | None = None
+    region: tuple[float, ...] | None = None
+    """Left, top, right and bottom of the picture's useful part, as fractions."""
+
+
+class Absent(Exception):
+    """There is nothing to read: no file, no such stream, no face."""
+
+
+class Unreadable(Exception):
+    """The file is there, and its bytes do not decode."""
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[InputContainer]:
+    import av
+
+    try:
+        with av.open(path, metadata_errors="ignore") as container:
+            yield container
+    except av.FFmpegError as error:
+        # Only what the bytes cause may be stored as a status: these belong to the machine, and may pass.
+        if isinstance(error, FileNotFoundError | PermissionError):
+            raise UserError(f"{path} cannot be opened ({error.strerror}). Every node must see the data.") from error
+        if isinstance(error, MemoryError | OSError):
+            raise
+        raise Unreadable(error.strerror) from error
+
+
+def duration(path: str) -> float:
+    """Seconds, from the file's header."""
+    with _opened(path) as container:
+        return (container.duration or 0) / 1e6
+
+
+def _seek(container: InputContainer, segment: Segment, max_seconds: float) -> tuple[float, float, float]:
+    """Go to a key frame before the segment. Returns the file's first time, and the segment's start and length."""
+    origin = (container.start_time or 0) / 1e6
+    start = segment.start or 0.0
+    if start:
+        # Sound decoders need earlier packets to settle.
+        container.seek(int((origin + max(start - 0.5, 0)) * 1e6))
+    return origin, start, min(max_seconds, math.inf if segment.end is None else segment.end - start)
+
+
+def read_audio(segment: Segment, max_seconds: float) -> np.ndarray:
+    """Mono float32 samples at 16 kHz, as `ffmpeg -ac 1 -ar 16000` gives them."""
+    import av
+
+    # FFmpeg scales a downmix against clipping only for integer output; its float downmix of 5.1 is 3.4 times louder.
+    resampler = av.AudioResampler(format="s16", layout="mono", rate=SAMPLE_RATE)
+    chunks: list[np.ndarray] = []
+    with _opened(segment.path) as container:
+        if not container.streams.audio:
+            raise Absent("no sound track")
+        origin, start, length = _seek(container, segment, max_seconds)
+        skip, wanted, count = 0, round(length * SAMPLE_RATE), 0
+        for index, frame in enumerate(chain(container.decode(audio=0), [None])):
+            if start and index == 0 and frame is not None:
+                skip = max(round((origin + start - frame.time) * SAMPLE_RATE), 0)
+            for resampled in resampler.resample(frame):
+                chunks.append(resampled.to_ndarray()[0])
+                count += resampled.samples
+            if count >= skip + wanted:
+                break
+    if count <= skip or wanted <= 0:
+        raise Absent("no sound in the segment")
+    return np.concatenate(chunks)[skip : skip + wanted].astype(np.float32) / 32768
+
+
+def read_frames(segment: Segment, every: int, max_seconds: float) -> Generator[tuple[int, np.ndarray], None, None]:
+    """Every n-th frame's number within the segment, and its upright BGR picture [H, W, 3]."""
+    with _opened(segment.path) as container:
+        if not container.streams.video:
+            raise Absent("no video track")
+        origin, start, length = _seek(container, segment, max_seconds)
+        number = 0
+        for frame in container.decode(video=0):
+            elapsed = (frame.time or 0.0) - origin - start + 1e-6
+            if elapsed >= length:
+                break
+            if start and elapsed < 0:
+                continue
+            if number % every == 0:
+                picture = np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90))
+                if segment.region:
+                    left, top, right, bottom = (np.array(segment.region) * (picture.shape[1::-1] * 2)).astype(int)
+                    picture = picture[top:bottom, left:right]
+                yield number, np.ascontiguousarray(picture)
+            number += 1
+        if not number:
+            raise Absent("no frame in the segment")

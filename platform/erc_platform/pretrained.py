@@ -1,0 +1,193 @@
+"""Finds the files of a pretrained model, and their digest.
+
+A model's name is a path, a hub id (`org/name`, or `org/name/file` for one file, either with `@revision`), or a URL
+that ends in `#sha256=<hex>`. The folder in ERC_MODELS is searched before anything is downloaded.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from http.client import HTTPException
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import urlopen
+
+from erc_platform import console
+from erc_platform.digests import cache_folder, digest, file_digests
+from erc_platform.errors import UserError
+
+HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@]+\.\w+))?(?:@(?P<revision>.+))?")
+URL = re.compile(r"(?P<url>https?://[^#]+)#sha256=(?P<checksum>[0-9a-fA-F]{8,64})")
+SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
+WEIGHTS_FILES = ["*.safetensors", "pytorch_model*.bin"]
+"""In order of preference; a repository that has both forms gives only the first."""
+TIMEOUT_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    path: Path
+    digest: str
+    size: int
+    revision: str | None = None
+
+    def on_this_node(self) -> Path:
+        """The same bytes that the driver found, fetched first if this node lacks them."""
+        pinned = f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
+        here = _describe(self.name, self.path) if self.path.exists() else locate({self.name: pinned})[self.name]
+        if here.digest != self.digest:
+            raise UserError(f"{here.path} differs from the copy of {self.name} that this job began with. Rerun it.")
+        return here.path
+
+
+def locate(names: Mapping[str, str]) -> dict[str, Pretrained]:
+    """Models by the recipe key that names them. All are shown to be obtainable before any download begins."""
+    paths: dict[str, Path] = {}
+    downloads: dict[str, tuple[str, Callable[[], Path]]] = {}
+    # Hub ids go first: the hub refuses at once, where an unreachable URL may take the whole timeout.
+    for key, name in sorted(names.items(), key=lambda item: "://" in item[1]):
+        if name not in paths and name not in downloads:
+            with _explained(key, name):
+                if path := _on_disk(name):
+                    paths[name] = path
+                else:
+                    downloads[name] = key, _plan_download(name)
+    for name, (key, download) in downloads.items():
+        console.say(f"Downloading {name}", stderr=True)
+        with _explained(key, name):
+            paths[name] = download()
+    models = {name: _describe(name, path) for name, path in paths.items()}
+    return {key: models[name] for key, name in names.items()}
+
+
+def _describe(name: str, path: Path) -> Pretrained:
+    path = path.absolute()
+    if path.is_dir():
+        present = [file.name for file in path.iterdir() if file.is_file()]
+        if not _is_model(present):
+            raise UserError(f"{path} is not a model: it needs config.json, and model.safetensors or pytorch_model.bin.")
+        files = file_digests(path / file for file in _model_files(present))
+        content = digest({file.name: value for file, value in files.items()})
+    else:
+        files = file_digests([path])
+        content = files[path]
+    if (url := URL.fullmatch(name)) and not content.startswith(url["checksum"].lower()):
+        raise UserError(f"{path} has SHA-256 {content}, but its name asks for {url['checksum']}. Replace the file.")
+    revision = path.name if path.parent.name == "snapshots" and HUB_ID.fullmatch(name) else None
+    return Pretrained(name, path, content, sum(file.stat().st_size for file in files), revision)
+
+
+def _model_files(names: Iterable[str]) -> list[str]:
+    names = [name for name in names if "/" not in name and not name.startswith(".")]
+    weights = next((pattern for pattern in WEIGHTS_FILES if any(fnmatch(name, pattern) for name in names)), "")
+    return [name for name in names if any(fnmatch(name, pattern) for pattern in [*SETTINGS_FILES, weights])]
+
+
+def _is_model(names: list[str]) -> bool:
+    return "config.json" in names and any(fnmatch(name, pattern) for name in names for pattern in WEIGHTS_FILES)
+
+
+def _offline_name(name: str) -> str:
+    """Where a model goes under ERC_MODELS: a repository as `org/name`, a single file by its own name."""
+    if url := URL.fullmatch(name):
+        return Path(urlsplit(url["url"]).path).name
+    hub = HUB_ID.fullmatch(name)
+    return Path(hub["file"]).name if hub and hub["file"] else name
+
+
+def _on_disk(name: str) -> Path | None:
+    if folder := os.environ.get("ERC_MODELS"):
+        if not Path(folder).expanduser().is_dir():
+            raise UserError(f"ERC_MODELS is {folder}, which is not a folder (from {Path.cwd()}). Correct or unset it.")
+        for candidate in (name, _offline_name(name)):
+            if (path := Path(folder).expanduser() / candidate).exists():
+                return path
+    if url := URL.fullmatch(name):
+        path = cache_folder() / url["checksum"] / _offline_name(name)
+        return path if path.exists() else None
+    if (path := Path(name).expanduser()).exists():
+        return path
+    hub = HUB_ID.fullmatch(name)
+    return _in_hub_cache(hub) if hub else None
+
+
+def _in_hub_cache(hub: re.Match[str]) -> Path | None:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    if hub["file"]:
+        found = try_to_load_from_cache(hub["repo"], hub["file"], revision=hub["revision"])
+        return Path(found) if isinstance(found, str) else None
+    for weights in WEIGHTS_FILES:
+        with suppress(OSError):  # Not cached, or only in part.
+            folder = snapshot_download(
+                hub["repo"],
+                revision=hub["revision"],
+                allow_patterns=[*SETTINGS_FILES, weights],
+                ignore_patterns=["*/*", ".*"],
+                local_files_only=True,
+            )
+            if Path(folder, "config.json").exists() and any(Path(folder).glob(weights)):
+                return Path(folder)
+    return None
+
+
+def _plan_download(name: str) -> Callable[[], Path]:
+    """Ask the host for the model, and return what downloads it."""
+    if url := URL.fullmatch(name):
+        urlopen(url["url"], timeout=TIMEOUT_SECONDS).close()
+        return lambda: _download_url(
+            url["url"], url["checksum"], cache_folder() / url["checksum"] / _offline_name(name)
+        )
+    if "://" in name:
+        raise ValueError("a URL must be http(s) and end in #sha256=<checksum>")
+    if not (hub := HUB_ID.fullmatch(name)):
+        raise ValueError("there is no such path, and a hub id looks like org/name")
+
+    from huggingface_hub import hf_hub_download, model_info, snapshot_download
+
+    repo, revision = hub["repo"], hub["revision"]
+    listed = [file.rfilename for file in model_info(repo, revision=revision, timeout=TIMEOUT_SECONDS).siblings or []]
+    if hub["file"]:
+        if hub["file"] not in listed:
+            raise ValueError(f"{repo} has no such file")
+        return lambda: Path(hf_hub_download(repo, hub["file"], revision=revision))
+    if not _is_model(files := _model_files(listed)):
+        raise ValueError(f"{repo} has no config.json with PyTorch weights")
+    return lambda: Path(snapshot_download(repo, revision=revision, allow_patterns=files))
+
+
+def _download_url(url: str, checksum: str, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}")
+    try:
+        with urlopen(url, timeout=TIMEOUT_SECONDS) as response, partial.open("wb") as file:
+            shutil.copyfileobj(response, file)
+        if not (found := file_digests([partial])[partial]).startswith(checksum.lower()):
+            raise ValueError(f"the download has SHA-256 {found}, not {checksum}")
+        return partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explained(key: str, name: str) -> Iterator[None]:
+    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.utils import httpx
+
+    try:
+        yield
+    except (OSError, ValueError, HTTPException, httpx.HTTPError) as error:
+        # The hub's client words a refusal as "check your connection", and keeps the status in the cause.
+        refusal = next((e for e in (error, error.__cause__) if isinstance(e, HfHubHTTPError)), None)
+        cause = f"the hub answered HTTP {refusal.response.status_code}" if refusal else str(error).partition("\n")[0]
+        copy = f", or put a copy at $ERC_MODELS/{_offline_name(name)}"
+        remedy = f"Name another model with {key}=...{copy if URL.fullmatch(name) or HUB_ID.fullmatch(name) else ''}"
+        raise UserError(f"{key}: cannot get the model {name}: {cause}. {remedy}.") from error

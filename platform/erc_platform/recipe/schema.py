@@ -1,0 +1,116 @@
+"""What a recipe may say. Unknown keys are errors."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from erc_models.config import MODALITIES, ClassWeights, ModelConfig
+from erc_platform.extractors import AnyExtractor
+
+Name = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
+
+
+class Inputs(Section):
+    """The features that feed each of the model's inputs. An empty list leaves that input out."""
+
+    text: tuple[str, ...] = ()
+    audio: tuple[str, ...] = ()
+    video: tuple[str, ...] = ()
+    knowledge: tuple[str, ...] = ()
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        return () if value is None else (value,) if isinstance(value, str) else value
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, names in self for name in names))
+
+
+class Training(Section):
+    epochs: PositiveInt = 30
+    patience: PositiveInt | None = None
+    """Stop after this many epochs with no better dev score."""
+    batch_size: PositiveInt = 64
+    """Dialogues to an update, over all workers."""
+    learning_rate: PositiveFloat = 1e-4
+    weight_decay: NonNegativeFloat = 0
+    focal_gamma: NonNegativeFloat = 0
+    class_weights: ClassWeights = "none"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+
+class Search(Section):
+    trials: PositiveInt = 16
+    learning_rate: tuple[PositiveFloat, PositiveFloat] = (3e-5, 3e-3)
+    """A range, sampled on a logarithmic scale."""
+    focal_gamma: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 4)
+    class_weights: Annotated[tuple[ClassWeights, ...], Field(min_length=1)] = get_args(ClassWeights)
+
+    @field_validator("learning_rate", "focal_gamma")
+    @classmethod
+    def _ascending(cls, bounds: tuple[float, float]) -> tuple[float, float]:
+        if bounds[0] > bounds[1]:
+            raise ValueError("a range is [lowest, highest]")
+        return bounds
+
+
+class Compute(Section):
+    gpus: NonNegativeInt | None = None
+    """How many to use; by default all that the cluster has."""
+    workers: PositiveInt = 1
+    threads: PositiveInt | None = None
+    """CPUs for each training worker."""
+    actors: PositiveInt | None = None
+    """The most extraction actors at once."""
+    batch_size: PositiveInt | None = None
+    """Items to an extractor's forward pass."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+
+class Recipe(Section):
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    features: dict[Name, Annotated[AnyExtractor, Field(discriminator="kind")]]
+    inputs: Inputs
+    model: Annotated[ModelConfig, Field(discriminator="kind")]
+    train: Training = Training()
+    search: Search = Search()
+    compute: Compute = Compute()
+
+    @model_validator(mode="after")
+    def _connected(self) -> Self:
+        for name, extractor in self.features.items():
+            if extractor.upstream is not None:
+                source = self.features.get(extractor.upstream)
+                if source is None or source.kind not in extractor.upstream_kinds:
+                    kinds = " or ".join(extractor.upstream_kinds)
+                    raise ValueError(f"features.{name}.input is {extractor.upstream!r}, not a feature of kind {kinds}")
+        for role, names in self.inputs:
+            usable = [
+                name
+                for name, extractor in self.features.items()
+                if "values" in extractor.columns and (extractor.kind == "knowledge") == (role == "knowledge")
+            ]
+            if wrong := [name for name in names if name not in usable]:
+                raise ValueError(f"inputs.{role} cannot read {wrong[0]!r}; it can read {usable}")
+        if not any(getattr(self.inputs, modality) for modality in MODALITIES):
+            raise ValueError("inputs needs at least one of text, audio and video")
+        if self.inputs.knowledge and (self.model.kind != "ssean" or not self.inputs.text or self.inputs.knowledge[1:]):
+            raise ValueError("inputs.knowledge is one feature, for SSEAN with text to screen it by; else set it to []")
+        return self

@@ -1,0 +1,3 @@
+# SSEAN-Uni: text and commonsense knowledge, with no media.
+extends: ssean
+inputs: {audio: [], video: []}

@@ -1,0 +1,93 @@
+"""The tables that commands end with."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import mean, stdev
+from typing import get_args
+
+from erc_platform import console
+from erc_platform.corpora.manifest import SPLITS, Manifest
+from erc_platform.corpora.survey import Problem
+from erc_platform.extractors.contract import Status
+from erc_platform.features.coverage import Coverage
+from erc_platform.features.plan import Pass
+from erc_platform.runs import Run
+from erc_platform.sweeps import Sweep
+
+EXAMPLES = 5
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.2f}"
+
+
+def show_manifest(manifest: Manifest, problems: Iterable[Problem]) -> None:
+    rows = []
+    for name in SPLITS:
+        split = manifest.split(name)
+        counts = Counter(u.label for u in split)
+        rows.append([name, len(split.dialogues), counts.total(), *(counts[label] for label in manifest.labels)])
+    console.table(f"Corpus {manifest.corpus}", ["split", "dialogues", "rows", *manifest.labels], rows)
+
+    found = defaultdict(list)
+    for problem in problems:
+        found[problem.kind].append(f"{problem.utterance.dialogue_id}/{problem.utterance.utterance_id}")
+    if found:
+        listed = [[k, len(v), ", ".join(v[:EXAMPLES]) + (", ..." if v[EXAMPLES:] else "")] for k, v in found.items()]
+        console.table("Problems", ["problem", "rows", "dialogue/utterance"], listed)
+    for remark in manifest.remarks:
+        console.say(remark)
+
+
+def show_work(passes: Sequence[Pass], manifest: Manifest) -> None:
+    rows = [
+        [
+            step.method.name,
+            step.method.folder,
+            ", ".join(model.name for model in step.method.models.values()) or "-",
+            f"{len(step.todo)} of {len(manifest.dialogues)}",
+            sum(map(len, step.todo)),
+        ]
+        for step in passes
+    ]
+    console.table("Extraction still to do", ["feature", "folder", "model", "dialogues", "rows"], rows)
+
+
+def show_coverage(passes: Sequence[Pass], coverages: Sequence[Coverage], store: str) -> None:
+    statuses = get_args(Status)
+    rows = [
+        [
+            step.method.name,
+            step.method.folder,
+            *(coverage.statuses()[status] for status in statuses),
+            sum(map(len, step.todo)),
+            coverage.reasons(),
+        ]
+        for step, coverage in zip(passes, coverages, strict=True)
+    ]
+    console.table(f"Rows in {store}/features", ["feature", "folder", *statuses, "computed now", "reasons"], rows)
+
+
+def show_runs(runs: Sequence[Run], over_seeds: bool = False) -> None:
+    columns = [("dev", "weighted_f1"), ("test", "weighted_f1"), ("test", "macro_f1"), ("test", "accuracy")]
+    scores = [[run.metrics.get(split, {}).get(metric) for split, metric in columns] for run in runs]
+    rows = [[run.folder, run.record["epoch"], *map(_percent, row)] for run, row in zip(runs, scores, strict=True)]
+    if over_seeds and len(runs) > 1:
+        spread = [
+            "-" if None in c else f"{_percent(mean(c))} ± {_percent(stdev(c))}" for c in zip(*scores, strict=True)
+        ]
+        rows.append(["mean ± deviation", "", *spread])
+    header = ["run", "epoch", "dev weighted F1", "test weighted F1", "test macro F1", "test accuracy"]
+    console.table("Results in percent, at the epoch chosen on dev", header, rows)
+    features = (feature for run in runs for feature in run.record["features"].values())
+    names = dict.fromkeys(model["name"] for feature in features for model in feature["models"].values())
+    console.say(f"Pretrained models: {', '.join(names) or 'none'}")
+
+
+def show_sweep(sweep: Sweep) -> None:
+    trials = sweep.ranked()
+    rows = [[t.number, *t.settings.values(), t.epoch or "-", t.error or _percent(t.dev_weighted_f1)] for t in trials]
+    keys = [key.removeprefix("train.") for key in trials[0].settings]
+    console.table(f"Trials in {sweep.folder}", ["trial", *keys, "epoch", "dev weighted F1"], rows)

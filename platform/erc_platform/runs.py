@@ -1,0 +1,99 @@
+"""A run folder: all that is needed to evaluate a trained model and to load it again. It holds no pickle."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from erc_models.config import FeatureShape
+from erc_platform.errors import UserError, check_format
+from erc_platform.recipe import Recipe, dump_recipe, load_recipe
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+FORMAT_VERSION = 1
+FILES = ("run.json", "recipe.yaml", "model.safetensors", "predictions.parquet", "metrics.json")
+"""In the order in which they appear: the first says whose folder it is, and the last that it is whole."""
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: dict[str, Any]
+    metrics: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path | str) -> Run:
+        folder = Path(folder)
+        if missing := [name for name in FILES if not (folder / name).is_file()]:
+            raise UserError(f"{folder} is not a finished run: it lacks {', '.join(missing)}.")
+        return cls(
+            folder, read_record(folder / "run.json", FORMAT_VERSION), json.loads((folder / "metrics.json").read_bytes())
+        )
+
+    def recipe(self) -> Recipe:
+        return load_recipe(str(self.folder / "recipe.yaml"))
+
+    def model(self) -> nn.Module:
+        """The chosen epoch's model, ready to evaluate."""
+        from safetensors.torch import load_file
+
+        inputs = {role: [FeatureShape(**shape) for shape in shapes] for role, shapes in self.record["inputs"].items()}
+        model = self.recipe().model.build(inputs, len(self.record["labels"]))
+        model.load_state_dict(load_file(self.folder / "model.safetensors"))
+        return model.eval()
+
+
+def read_record(path: Path, version: int) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(record["format_version"], version, path)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or was not written by erc. Choose another folder.") from error
+    return record
+
+
+def finished_run(folder: Path, identity: str) -> Run | None:
+    """The run with this identity if the folder holds it whole. A folder that holds any other is refused."""
+    present = [name for name in FILES if (folder / name).exists()]
+    if not present:
+        return None
+    if "run.json" not in present:
+        raise UserError(f"{folder} already has a {present[0]}, which a run would replace. Choose another --out.")
+    if read_record(folder / "run.json", FORMAT_VERSION)["identity"] != identity:
+        raise UserError(f"{folder} holds a run with other settings, data or features. Choose another --out.")
+    return Run.load(folder) if len(present) == len(FILES) else None
+
+
+def write_run(
+    folder: Path,
+    recipe: Recipe,
+    record: Mapping[str, Any],
+    weights: dict[str, Tensor],
+    predictions: pa.Table,
+    metrics: Mapping[str, Any],
+) -> Run:
+    from safetensors.torch import save
+
+    # Another job may have taken the folder while this one trained.
+    if run := finished_run(folder, record["identity"]):
+        return run
+    staging = folder / ".partial"
+    staging.mkdir(parents=True, exist_ok=True)
+    (staging / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2))
+    (staging / "recipe.yaml").write_text(dump_recipe(recipe), encoding="utf-8")
+    (staging / "model.safetensors").write_bytes(save(weights))
+    pq.write_table(predictions, staging / "predictions.parquet")
+    (staging / "metrics.json").write_text(json.dumps(metrics, indent=2))
+    for name in FILES:
+        (staging / name).replace(folder / name)
+    shutil.rmtree(staging)
+    return Run.load(folder)

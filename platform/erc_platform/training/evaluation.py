@@ -1,0 +1,36 @@
+"""Scores the chosen weights on dev and test. This is the only place that reads test features."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from erc_platform.metrics import score
+from erc_platform.training.data import load_split
+from erc_platform.training.experiment import Experiment
+from erc_platform.training.steps import probabilities
+
+
+def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Table, dict[str, Any]]:
+    """The predictions table, and the metrics by split."""
+    labels = experiment.manifest.labels
+    model = experiment.recipe.model.build(experiment.inputs, len(labels))
+    model.load_state_dict(weights)
+    tables, metrics = [], {}
+    for split in ("dev", "test"):
+        if not (dialogues := load_split(experiment, split)):
+            continue
+        shares = probabilities(model, dialogues, len(labels)).numpy()
+        predicted = shares.argmax(axis=1)
+        metrics[split] = score(torch.cat([dialogue.labels for dialogue in dialogues]).numpy(), predicted, labels)
+        rows = list(experiment.manifest.split(split))
+        columns = {
+            name: pa.array([getattr(u, name) for u in rows], pa.string())
+            for name in ("split", "dialogue_id", "utterance_id", "label")
+        }
+        columns["predicted"] = pa.array([labels[number] for number in predicted])
+        tables.append(pa.table(columns | {f"p_{label}": shares[:, i] for i, label in enumerate(labels)}))
+    return pa.concat_tables(tables), metrics

@@ -1,0 +1,61 @@
+"""Everything that decides a training run's result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from erc_models.config import FeatureShape, Inputs
+from erc_platform.corpora.manifest import Manifest
+from erc_platform.digests import digest
+from erc_platform.extractors.contract import SEQUENCE
+from erc_platform.features.identity import Method
+from erc_platform.features.store import Store
+from erc_platform.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Experiment:
+    recipe: Recipe
+    manifest: Manifest
+    store: Store
+    methods: Mapping[str, Method]
+
+    @cached_property
+    def data_identity(self) -> str:
+        methods = {name: self.methods[name] for name in self.recipe.inputs.names()}
+        return digest(
+            [
+                self.manifest.labels,
+                [[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.label] for u in self.manifest],
+                {name: [m.folder, list(map(m.stem, self.manifest.dialogues))] for name, m in methods.items()},
+            ]
+        )
+
+    @property
+    def identity(self) -> str:
+        """Equal for two runs only if either may stand for, or resume, the other."""
+        settings = self.recipe.model_dump(mode="json", include={"inputs", "model", "train"})
+        return digest([settings, self.data_identity])
+
+    def without_test(self) -> Experiment:
+        """What training workers and trials are given, so that no choice can depend on the test split."""
+        dialogues = tuple(dialogue for dialogue in self.manifest.dialogues if dialogue[0].split != "test")
+        return replace(self, manifest=replace(self.manifest, dialogues=dialogues))
+
+    @cached_property
+    def shapes(self) -> dict[str, FeatureShape]:
+        """From each feature's first stored value."""
+        shapes = {}
+        for name in self.recipe.inputs.names():
+            method = self.methods[name]
+            columns = (self.store.read(method, d, ["values"])["values"].drop_null() for d in self.manifest.dialogues)
+            value = next(column[0] for column in columns if len(column))
+            sequence = method.extractor.columns["values"] == SEQUENCE
+            shapes[name] = FeatureShape(name, len(value[0] if sequence else value), sequence)
+        return shapes
+
+    @property
+    def inputs(self) -> Inputs:
+        return {role: [self.shapes[name] for name in names] for role, names in self.recipe.inputs if names}

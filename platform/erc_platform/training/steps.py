@@ -1,0 +1,62 @@
+"""One update and one evaluation, shared among the processes of torch's default group if there is one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from erc_models.batch import UNLABELLED, Batch, collate
+from erc_models.losses import focal_loss
+
+EVALUATION_BATCH = 32
+
+
+def rank_and_size() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def _summed(tensor: Tensor) -> Tensor:
+    if rank_and_size()[1] > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float) -> float:
+    """Set the gradients of the mean loss over the dialogues' labelled rows, and return that loss.
+
+    Every worker is given all the dialogues, and runs its share. Averaging the workers' own means, as
+    DistributedDataParallel does, would give rows in short dialogues more weight; and a share may be empty.
+    """
+    rank, size = rank_and_size()
+    rows = sum(int((dialogue.labels != UNLABELLED).sum()) for dialogue in dialogues)
+    parameters = list(model.parameters())
+    model.zero_grad()
+    loss = weights.new_zeros(())
+    if share := sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]:
+        batch = collate(share).to(weights.device)
+        loss = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
+        loss.backward()
+    parts = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
+    *gradients, total = _summed(torch.cat([*parts, loss.detach()[None]])).split([*map(len, parts), 1])
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient.view_as(parameter)
+    return float(total)
+
+
+@torch.no_grad()
+def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int) -> Tensor:
+    """[rows, classes] on every worker, in the dialogues' order. Each dialogue is run by exactly one worker."""
+    rank, size = rank_and_size()
+    device = next(model.parameters()).device
+    starts = [0, *accumulate(len(dialogue.labels) for dialogue in dialogues)]
+    result = torch.zeros(starts[-1], classes, device=device)
+    model.eval()
+    for first in range(rank, len(dialogues), size * EVALUATION_BATCH):
+        share = range(first, len(dialogues), size)[:EVALUATION_BATCH]
+        places = [place for index in share for place in range(starts[index], starts[index + 1])]
+        result[places] = model(collate([dialogues[index] for index in share]).to(device)).softmax(dim=-1)
+    return _summed(result).cpu()

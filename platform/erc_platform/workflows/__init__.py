@@ -1,0 +1,8 @@
+"""What the commands and the jobs do. Each checks all that it can before any long work, and starts Ray only if needed."""
+
+from erc_platform.workflows.extract import extract
+from erc_platform.workflows.prepare import prepare
+from erc_platform.workflows.train import train
+from erc_platform.workflows.tune import tune
+
+__all__ = ["extract", "prepare", "train", "tune"]

@@ -1,0 +1,31 @@
+"""`erc prepare`: a corpus to a manifest, with a summary of its problems."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from erc_platform import console
+from erc_platform.corpora import load_corpus
+from erc_platform.corpora.manifest import Manifest, read_manifest, write_manifest
+from erc_platform.corpora.survey import survey
+from erc_platform.errors import UserError
+from erc_platform.reports.tables import show_manifest
+from erc_platform.workflows.outputs import check_folder
+
+
+def prepare(corpus: str, path: Path, out: Path, **options: object) -> Manifest:
+    if out.suffix.lower() != ".parquet" or out.is_dir():
+        raise UserError(f"--out is {out}, but a manifest is a Parquet file. Give a name that ends in .parquet.")
+    check_folder(out.parent, "--out")
+    if out.exists():
+        try:
+            read_manifest(out)
+        except UserError as error:
+            raise UserError(
+                f"{out} exists and is not a manifest, so it is not replaced. Choose another --out."
+            ) from error
+    manifest = load_corpus(path, corpus, **options).with_digests()
+    show_manifest(manifest, survey(manifest))
+    write_manifest(manifest, out)
+    console.say(f"Wrote {out}")
+    return manifest

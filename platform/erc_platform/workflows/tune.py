@@ -1,0 +1,64 @@
+"""`erc tune`: search the loss and the learning rate on dev, then train the winner and score it on test."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from erc_platform import console
+from erc_platform.corpora.manifest import Manifest
+from erc_platform.digests import digest
+from erc_platform.errors import UserError
+from erc_platform.features.store import Store
+from erc_platform.recipe import Recipe, override
+from erc_platform.reports.tables import show_runs, show_sweep
+from erc_platform.runs import Run
+from erc_platform.sweeps import Sweep, Trial, propose
+from erc_platform.workflows.extract import capacity
+from erc_platform.workflows.outputs import check_folder
+from erc_platform.workflows.train import extract_for_training, plan_experiment, run_experiment
+
+
+def tune(
+    recipe: Recipe,
+    manifest: Manifest,
+    store: Store,
+    out: Path | None = None,
+    dry_run: bool = False,
+    parent: Path = Path("sweeps"),
+) -> Run | None:
+    """Returns the winner's run. Rerunning skips finished trials, and more trials extend the sweep."""
+    check_folder(out or parent, "--out")
+    extraction, experiment = plan_experiment(recipe, manifest, store, dry_run)
+    identity = digest([experiment.identity, recipe.search.model_dump(mode="json", exclude={"trials"})])
+    sweep = Sweep.open(out or parent / f"{recipe.name}-{identity[:8]}", identity)
+    todo = [trial for trial in propose(recipe) if trial.number not in sweep.trials]
+    if dry_run:
+        extraction.show()
+        console.say(f"Trials still to run in {sweep.folder}: {len(todo)} of {recipe.search.trials}")
+        return None
+
+    coverages = extract_for_training(extraction)
+    if todo:
+        from erc_platform.distributed.tune import tune_on_ray
+
+        pool = capacity(recipe.compute).trials()
+        with console.progress(f"Sweep ({pool.size} on {pool.device})", len(todo), "trials") as advance:
+
+            def finished(trial: Trial) -> None:
+                sweep.add(trial)
+                advance(1)
+
+            tune_on_ray(experiment, todo, pool, finished)
+    show_sweep(sweep)
+    if (winner := sweep.ranked()[0]).error:
+        raise UserError("Every trial diverged. Lower train.learning_rate and the range in search.learning_rate.")
+
+    # One worker with one thread, as in the trial, so that the run repeats it.
+    best = replace(experiment, recipe=override(recipe, {**winner.settings, "compute.workers": 1, "compute.threads": 1}))
+    folder = sweep.folder / "best"
+    if (folder / "metrics.json").exists() and (earlier := Run.load(folder).record["identity"]) != best.identity:
+        folder.rename(sweep.folder / f"earlier-best-{earlier[:8]}")
+    run = run_experiment(best, folder, coverages)
+    show_runs([run])
+    return run
