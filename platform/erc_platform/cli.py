@@ -118,9 +118,10 @@ def train(
     from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
+    from erc_platform.reports.tables import show_runs
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
-    workflows.train(settings, load_corpus(data, corpus), Store(store), out, seeds, dry_run)
+    show_runs(workflows.train(settings, load_corpus(data, corpus), Store(store), out, seeds, dry_run), over_seeds=True)
 
 
 def tune(
@@ -138,9 +139,10 @@ def tune(
     from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
+    from erc_platform.reports.tables import show_runs
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"search.trials={trials}"] if trials else [])])
-    workflows.tune(settings, load_corpus(data, corpus), Store(store), out, dry_run)
+    show_runs(workflows.tune(settings, load_corpus(data, corpus), Store(store), out, dry_run))
 
 
 for _command in (demo, prepare, extract, train, tune):

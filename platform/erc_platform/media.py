@@ -6,7 +6,8 @@ import math
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from erc_platform.errors import UserError
 
 if TYPE_CHECKING:
+    from av import AudioFrame
     from av.container import InputContainer
 
 SAMPLE_RATE = 16_000
@@ -45,13 +47,20 @@ def _opened(path: str) -> Iterator[InputContainer]:
 
     try:
         with av.open(path, metadata_errors="ignore") as container:
+            if not container.streams:
+                raise Unreadable("no track can be read")
             yield container
     except av.FFmpegError as error:
-        # Only what the bytes cause may be stored as a status: these belong to the machine, and may pass.
-        if isinstance(error, FileNotFoundError | PermissionError):
-            raise UserError(f"{path} cannot be opened ({error.strerror}). Every node must see the data.") from error
-        if isinstance(error, MemoryError | OSError):
-            raise
+        # Only what the bytes cause may be stored as a status, but FFmpeg reports some damage as a system error.
+        # So the machine is asked directly: for FFmpeg's largest allocation, and for the file's bytes.
+        if isinstance(error, MemoryError):
+            np.empty(1 << 31, np.uint8)
+        try:
+            with Path(path).open("rb") as file:
+                while file.read(1 << 20):
+                    pass
+        except OSError as cause:
+            raise UserError(f"{path} cannot be read ({cause.strerror}). Every node must see the data.") from error
         raise Unreadable(error.strerror) from error
 
 
@@ -73,27 +82,32 @@ def _seek(container: InputContainer, segment: Segment, max_seconds: float) -> tu
 
 def read_audio(segment: Segment, max_seconds: float) -> np.ndarray:
     """Mono float32 samples at 16 kHz, as `ffmpeg -ac 1 -ar 16000` gives them."""
-    import av
-
-    # FFmpeg scales a downmix against clipping only for integer output; its float downmix of 5.1 is 3.4 times louder.
-    resampler = av.AudioResampler(format="s16", layout="mono", rate=SAMPLE_RATE)
     chunks: list[np.ndarray] = []
     with _opened(segment.path) as container:
         if not container.streams.audio:
             raise Absent("no sound track")
         origin, start, length = _seek(container, segment, max_seconds)
         skip, wanted, count = 0, round(length * SAMPLE_RATE), 0
-        for index, frame in enumerate(chain(container.decode(audio=0), [None])):
-            if start and index == 0 and frame is not None:
-                skip = max(round((origin + start - frame.time) * SAMPLE_RATE), 0)
-            for resampled in resampler.resample(frame):
-                chunks.append(resampled.to_ndarray()[0])
-                count += resampled.samples
-            if count >= skip + wanted:
+        for frame in _downmixed(container.decode(audio=0)):
+            if start and not chunks:
+                skip = max(round((origin + start - (frame.time or 0)) * SAMPLE_RATE), 0)
+            chunks.append(frame.to_ndarray()[0])
+            if (count := count + frame.samples) >= skip + wanted:
                 break
     if count <= skip or wanted <= 0:
-        raise Absent("no sound in the segment")
+        raise Absent("no sound in the segment") if chunks or start else Unreadable("no sound decodes")
     return np.concatenate(chunks)[skip : skip + wanted].astype(np.float32) / 32768
+
+
+def _downmixed(frames: Iterator[AudioFrame]) -> Iterator[AudioFrame]:
+    import av
+
+    # A track may change its layout midway, and a resampler takes only one.
+    for _, run in groupby(frames, key=lambda frame: (frame.format.name, frame.layout.name, frame.sample_rate)):
+        # FFmpeg scales a downmix against clipping only for integer output. In floats, 5.1 is 3.4 times louder.
+        resampler = av.AudioResampler(format="s16", layout="mono", rate=SAMPLE_RATE)
+        for frame in chain(run, [None]):
+            yield from resampler.resample(frame)
 
 
 def read_frames(segment: Segment, every: int, max_seconds: float) -> Generator[tuple[int, np.ndarray], None, None]:
@@ -117,4 +131,4 @@ def read_frames(segment: Segment, every: int, max_seconds: float) -> Generator[t
                 yield number, np.ascontiguousarray(picture)
             number += 1
         if not number:
-            raise Absent("no frame in the segment")
+            raise Absent("no frame in the segment") if start else Unreadable("no frame decodes")

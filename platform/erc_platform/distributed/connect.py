@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def start_embedded(**resources: Any) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
     os.environ["HOME"] = str(home)
     try:
-        workers = {"env_vars": {"HOME": real_home}}
+        workers = {"env_vars": {"HOME": real_home, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}}
         ray.init("local", include_dashboard=False, runtime_env=workers, **LOGGING, **resources)
     finally:
         os.environ["HOME"] = real_home

@@ -30,10 +30,10 @@ class Store:
     def __init__(self, uri: str) -> None:
         self.uri = uri if "://" in uri else str(Path(uri).expanduser().resolve())
         try:
-            self.fs, self.root = fs.FileSystem.from_uri(uri) if "://" in uri else (fs.LocalFileSystem(), self.uri)
+            self.fs, root = fs.FileSystem.from_uri(uri) if "://" in uri else (fs.LocalFileSystem(), self.uri)
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"The store {uri} cannot be opened: {error}. Give a folder or an s3:// URI.") from error
-        self.root = self.root.rstrip("/")
+        self.root: str = root.rstrip("/")
 
     @property
     def scratch(self) -> str:

@@ -71,6 +71,8 @@ def show_coverage(passes: Sequence[Pass], coverages: Sequence[Coverage], store: 
 
 
 def show_runs(runs: Sequence[Run], over_seeds: bool = False) -> None:
+    if not runs:
+        return
     columns = [("dev", "weighted_f1"), ("test", "weighted_f1"), ("test", "macro_f1"), ("test", "accuracy")]
     scores = [[run.metrics.get(split, {}).get(metric) for split, metric in columns] for run in runs]
     rows = [[run.folder, run.record["epoch"], *map(_percent, row)] for run, row in zip(runs, scores, strict=True)]
@@ -84,6 +86,9 @@ def show_runs(runs: Sequence[Run], over_seeds: bool = False) -> None:
     features = (feature for run in runs for feature in run.record["features"].values())
     names = dict.fromkeys(model["name"] for feature in features for model in feature["models"].values())
     console.say(f"Pretrained models: {', '.join(names) or 'none'}")
+    for name, feature in runs[0].record["features"].items():
+        if masked := sum(n for counts in feature["rows"].values() for status, n in counts.items() if status != "ok"):
+            console.say(f"Masked: {masked} rows lack {name}")
 
 
 def show_sweep(sweep: Sweep) -> None:

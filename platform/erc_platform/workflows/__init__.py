@@ -1,4 +1,4 @@
-"""What the commands and the jobs do. Each checks all that it can before any long work, and starts Ray only if needed."""
+"""What the commands and the jobs do. Each checks all it can before any long work, and starts Ray only if needed."""
 
 from erc_platform.workflows.extract import extract
 from erc_platform.workflows.prepare import prepare

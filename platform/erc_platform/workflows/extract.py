@@ -81,7 +81,7 @@ class Extraction:
         console.say(dump_recipe(self.recipe))
         show_work(self.passes, self.manifest)
 
-    def run(self) -> list[Coverage]:
+    def run(self, quiet_if_done: bool = False) -> list[Coverage]:
         self.store.check_writable()
         done = []
         for step in self.passes:
@@ -94,7 +94,8 @@ class Extraction:
 
                 run_pass(done[-1], self.store, capacity(self.recipe.compute))
         coverages = [Coverage.of(step.method, self.manifest, self.store) for step in self.passes]
-        show_coverage(done, coverages, self.store.uri)
+        if any(step.todo for step in done) or not quiet_if_done:
+            show_coverage(done, coverages, self.store.uri)
         return coverages
 
 

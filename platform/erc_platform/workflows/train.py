@@ -15,7 +15,6 @@ from erc_platform.errors import UserError
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe, override
-from erc_platform.reports.tables import show_runs
 from erc_platform.runs import Run, finished_run, write_run
 from erc_platform.training.experiment import Experiment
 from erc_platform.workflows.extract import Extraction, capacity
@@ -50,16 +49,14 @@ def train(
         return []
 
     coverages = extract_for_training(extraction)
-    runs = [run_experiment(each, folder, coverages) for folder, each in experiments.items()]
-    show_runs(runs, over_seeds=True)
-    return runs
+    return [run_experiment(each, folder, coverages) for folder, each in experiments.items()]
 
 
 def plan_experiment(recipe: Recipe, manifest: Manifest, store: Store, dry_run: bool) -> tuple[Extraction, Experiment]:
     for split in ("train", "dev"):
         if not any(u.label for u in manifest.split(split)):
             raise UserError(
-                f"{manifest.source} has no labelled {split} row. Training needs train rows, and dev rows to choose the epoch."
+                f"{manifest.source} has no labelled {split} row. Give it train rows, and dev rows to choose the epoch."
             )
     extraction = Extraction.plan(recipe, manifest, store, dry_run=dry_run)
     methods = {step.method.name: step.method for step in extraction.passes}
@@ -67,7 +64,7 @@ def plan_experiment(recipe: Recipe, manifest: Manifest, store: Store, dry_run: b
 
 
 def extract_for_training(extraction: Extraction) -> list[Coverage]:
-    coverages = extraction.run()
+    coverages = extraction.run(quiet_if_done=True)
     for coverage in coverages:
         coverage.require_most()
     return coverages

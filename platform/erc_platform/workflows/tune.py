@@ -11,7 +11,7 @@ from erc_platform.digests import digest
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe, override
-from erc_platform.reports.tables import show_runs, show_sweep
+from erc_platform.reports.tables import show_sweep
 from erc_platform.runs import Run
 from erc_platform.sweeps import Sweep, Trial, propose
 from erc_platform.workflows.extract import capacity
@@ -26,8 +26,8 @@ def tune(
     out: Path | None = None,
     dry_run: bool = False,
     parent: Path = Path("sweeps"),
-) -> Run | None:
-    """Returns the winner's run. Rerunning skips finished trials, and more trials extend the sweep."""
+) -> list[Run]:
+    """Returns the winner's run; none on a dry run. Rerunning skips finished trials, and more trials extend it."""
     check_folder(out or parent, "--out")
     extraction, experiment = plan_experiment(recipe, manifest, store, dry_run)
     identity = digest([experiment.identity, recipe.search.model_dump(mode="json", exclude={"trials"})])
@@ -36,7 +36,7 @@ def tune(
     if dry_run:
         extraction.show()
         console.say(f"Trials still to run in {sweep.folder}: {len(todo)} of {recipe.search.trials}")
-        return None
+        return []
 
     coverages = extract_for_training(extraction)
     if todo:
@@ -60,5 +60,4 @@ def tune(
     if (folder / "metrics.json").exists() and (earlier := Run.load(folder).record["identity"]) != best.identity:
         folder.rename(sweep.folder / f"earlier-best-{earlier[:8]}")
     run = run_experiment(best, folder, coverages)
-    show_runs([run])
-    return run
+    return [run]

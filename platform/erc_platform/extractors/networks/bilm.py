@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 # Characters are UTF-8 bytes, and these five follow them.
 SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, PADDING = range(256, 261)
-RELEASED_OPTIONS = {
+RELEASED_OPTIONS: dict[str, dict] = {
     "lstm": {"cell_clip": 3, "proj_clip": 3, "use_skip_connections": True},
     "char_cnn": {"activation": "relu", "max_characters_per_token": 50},
 }

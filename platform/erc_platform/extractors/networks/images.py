@@ -44,7 +44,9 @@ def load_inflated(folder: Path) -> Backbone:
     for parent in list(backbone.network.modules()):
         for name, child in list(parent.named_children()):
             setattr(parent, name, _inflate(child))
-    backbone.network.global_pool = nn.Sequential(nn.AdaptiveAvgPool3d(1), nn.Flatten())  # type: ignore[assignment]
+    backbone.network.global_pool = nn.Sequential(nn.AdaptiveAvgPool3d(1), nn.Flatten())
+    # A variant with layers that have no 3D form here fails now, as a wrong model, and not on the first clip.
+    backbone.network.eval()(torch.zeros(1, 3, 4, 32, 32))
     return backbone
 
 

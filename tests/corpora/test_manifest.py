@@ -1,0 +1,60 @@
+import json
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from support import erc, refusal
+
+from erc_platform.corpora import load_corpus
+from erc_platform.errors import UserError
+
+
+@pytest.fixture
+def prepared(tmp_path, corpus):
+    result = erc("prepare", "meld", corpus, "--out", tmp_path / "m.parquet")
+    assert result.exit_code == 0 and "train_1/1" in result.stdout and "train_2/0" in result.stdout
+    return tmp_path / "m.parquet"
+
+
+def test_prepare_writes_what_the_reader_gives(prepared, manifest):
+    stored = load_corpus(prepared)
+    assert (stored.corpus, stored.labels, stored.dialogues) == ("meld", manifest.labels, manifest.dialogues)
+    fixed = ["split", "dialogue_id", "utterance_id", "turn", "speaker", "text", "label", "audio_path", "video_path"]
+    assert list(pd.read_parquet(prepared).columns[:9]) == fixed
+
+
+def test_a_manifest_shuffled_in_pandas_gives_the_same_dialogues(prepared, manifest):
+    pd.read_parquet(prepared).sample(frac=1, random_state=0).to_parquet(prepared)
+    assert {d[0].dialogue_id: d for d in load_corpus(prepared).dialogues} == {
+        d[0].dialogue_id: d for d in manifest.dialogues
+    }
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("split", "test", "train_0 is in more than one split"),
+        ("split", "valid", "row 2: the split 'valid'"),
+        ("utterance_id", "0", "2 rows with utterance_id 0"),
+        ("text", None, "row 2: text is empty"),
+    ],
+)
+def test_a_broken_manifest_is_refused(prepared, column, value, message):
+    table = pd.read_parquet(prepared)
+    table.loc[1, column] = value
+    table.to_parquet(prepared)
+    with pytest.raises(UserError, match=message):
+        load_corpus(prepared)
+
+
+def test_a_later_format_is_refused(prepared):
+    table = pq.read_table(prepared)
+    pq.write_table(table.replace_schema_metadata({"erc_platform": json.dumps({"format_version": 2})}), prepared)
+    with pytest.raises(UserError, match="format version 2"):
+        load_corpus(prepared)
+
+
+def test_prepare_replaces_no_other_file(tmp_path, corpus):
+    (out := tmp_path / "mine.parquet").write_text("mine")
+    assert "not replaced" in refusal("prepare", "meld", corpus, "--out", out)
+    assert out.read_text() == "mine"

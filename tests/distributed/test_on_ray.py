@@ -1,0 +1,120 @@
+"""The commands on one embedded Ray with two CPUs."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import ray
+import tiny
+import torch
+from safetensors.torch import load_file
+from support import erc, refusal
+
+from erc_models.batch import collate
+from erc_platform.distributed.connect import start_embedded
+from erc_platform.runs import Run
+from erc_platform.training.data import load_split
+from erc_platform.training.loop import Fit
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    start_embedded(num_cpus=2, num_gpus=0)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def data(recipe_file, corpus, filled_store):
+    return [recipe_file, "--data", corpus, "--store", filled_store.uri]
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def test_rays_features_equal_those_computed_in_process(recipe_file, corpus, manifest, filled_store, store, tmp_path):
+    recipe = tiny.recipe(recipe_file)
+    command = ["extract", recipe_file, "--data", corpus, "--store", store.uri, "--only", *recipe.features]
+    assert erc(*command).exit_code == 0
+    for step in tiny.passes(recipe, manifest, store).values():
+        for dialogue in manifest.dialogues:
+            found, expected = (s.read(step.method, dialogue).to_pylist() for s in (store, filled_store))
+            for row, wanted in zip(found, expected, strict=True):
+                if values := wanted.pop("values", None):
+                    np.testing.assert_allclose(row["values"], values, rtol=1e-3, atol=1e-4)
+                assert {name: row[name] for name in wanted} == wanted
+
+    before = stamps(tmp_path)
+    assert erc(*command).exit_code == 0 and stamps(tmp_path) == before
+
+
+def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_file, manifest, filled_store, tmp_path):
+    settings = ["model.dropout=0", "train.learning_rate=0.002"]
+    command = ["train", *data, "--out", tmp_path, "--workers", 2, *settings]
+    assert erc(*command).exit_code == 0
+
+    experiment = tiny.experiment(tiny.recipe(recipe_file, *settings), manifest, filled_store)
+    train, dev, test = (load_split(experiment, split) for split in ("train", "dev", "test"))
+    fit = Fit(experiment.recipe, experiment.inputs, manifest.labels, train, dev)
+    while not fit.done:
+        fit.run_epoch()
+    run = Run.load(tmp_path)
+    assert run.record["history"] == [pytest.approx(epoch, rel=1e-3) for epoch in fit.history]
+    torch.testing.assert_close(load_file(tmp_path / "model.safetensors"), fit.best, rtol=1e-2, atol=1e-3)
+
+    predictions = pd.read_parquet(tmp_path / "predictions.parquet")
+    shares = [f"p_{label}" for label in manifest.labels]
+    assert list(predictions.columns) == ["split", "dialogue_id", "utterance_id", "label", "predicted", *shares]
+    np.testing.assert_allclose(predictions[shares], run.model()(collate(dev + test)).softmax(-1).detach(), atol=1e-5)
+    assert run.record["features"]["compare"]["rows"]["train"] == {"ok": 16, "absent": 1, "unreadable": 1}
+
+    before = stamps(tmp_path)
+    assert "already finished" in erc(*command).stderr
+    assert "holds a run with other settings" in refusal(*command, "train.epochs=4")
+    assert stamps(tmp_path) == before
+
+
+def test_seeds_go_in_their_own_folders(data, tmp_path):
+    result = erc("train", *data, "--out", tmp_path, "--seeds", 2, *tiny.M2ER)
+    first, second = (Run.load(tmp_path / f"seed-{n}") for n in (0, 1))
+    assert (first.recipe().train.seed, second.recipe().train.seed) == (0, 1) and "mean ± deviation" in result.stdout
+    assert first.record["history"] != second.record["history"]
+
+
+def test_a_sweep_scores_only_its_winner_on_test_and_resumes(data, tmp_path):
+    # The recipe's own setting, which is the first trial, diverges.
+    command = ["tune", *data, "--out", tmp_path, "train.learning_rate=1e30", "search.learning_rate=[0.003, 0.1]"]
+    assert erc(*command, "--trials", 5).exit_code == 0
+    record = json.loads((tmp_path / "sweep.json").read_text())
+    failed, *trials = record["trials"]
+    winner, best = max(trials, key=lambda trial: trial["dev_weighted_f1"]), Run.load(tmp_path / "best")
+    assert "diverged" in failed["error"] and len(trials) == 4 and "test" not in json.dumps(record)
+    assert record["best"] == winner["number"] and best.metrics["test"]["rows"] == 5
+    assert best.recipe().train.learning_rate == winner["settings"]["train.learning_rate"]
+    assert [epoch["dev_weighted_f1"] for epoch in best.record["history"]] == winner["curve"]
+
+    (tmp_path / "sweep.json").write_text(json.dumps({**record, "trials": record["trials"][:3]}))
+    assert "2/2 trials" in erc(*command, "--trials", 5).stderr
+    assert json.loads((tmp_path / "sweep.json").read_text()) == record
+
+
+@pytest.mark.parametrize("command", ["extract", "train", "tune"])
+def test_more_gpus_than_exist_is_refused_before_any_work(command, recipe_file, corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "asks for 4 GPUs, and the cluster has 0" in refusal(command, recipe_file, "--data", corpus, "compute.gpus=4")
+    assert "needs 3 CPUs" in refusal("train", recipe_file, "--data", corpus, "--workers", 3)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_what_a_worker_refuses_reaches_the_user_as_one_message(data, recipe_file, corpus, models, store, tmp_path):
+    broken = shutil.copytree(models / "resnet", tmp_path / "broken")
+    (broken / "model.safetensors").write_text("cut short")
+    only = ["--only", "spectrogram", f"features.spectrogram.model={broken}"]
+    assert "broken does not load" in refusal("extract", recipe_file, "--data", corpus, "--store", store.uri, *only)
+    result = erc("train", *data, "--out", tmp_path / "run", "train.learning_rate=1e30")
+    assert result.exit_code == 2 and result.stderr.splitlines()[-1].startswith("Error: Training diverged")

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+from running import load, values
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+
+from erc_platform.extractors import Commonsense, Knowledge, Text
+from erc_platform.extractors.commonsense import RELATIONS, structure_events
+from erc_platform.extractors.contract import Row, Turn
+from erc_platform.extractors.knowledge import write_paragraphs
+
+TURNS = [Turn("Ann", "Hello."), Turn("Ann", "You  there?"), Turn("Bo", "Go away!")]
+EVENTS = [
+    'PersonX says "Hello."',
+    'PersonX says "You there?" to PersonY, and PersonY replies "Go away!"',
+    'PersonX says "Go away!"',
+]
+ANSWERS = {
+    "xIntent": ["to rest", "none", "To rest.", "to  eat"],
+    "xAttr": ["None", ".", " ", "x", "Y", "n/a"],
+    "xEffect": ["sleeps"],
+    "xReact": ["tired"],
+    "oEffect": ["none"],
+    "oReact": [],
+}
+PARAGRAPHS = [
+    "The speaker wants to rest. The speaker wants to eat.",
+    "",
+    "As a result, the speaker sleeps.",
+    "The speaker feels tired.",
+    "[pad]",
+    "",
+]
+
+
+def test_the_reply_is_added_only_when_the_speaker_changes():
+    assert structure_events(TURNS) == EVENTS
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt", "form"),
+    [("bart", "comet", "{} {} [GEN]"), ("bart", "comet_aaai", "{} {}"), ("gpt2", "comet", "{} {} [GEN]")],
+)
+def test_batched_generation_equals_one_plain_call_per_prompt(models, name, prompt, form):
+    folder = models / name
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    network = (AutoModelForSeq2SeqLM if name == "bart" else AutoModelForCausalLM).from_pretrained(folder)
+    assert tokenizer.tokenize("oReact[GEN]") == ["oReact", "[GEN]"]
+    plain = {"min_length": 0, "no_repeat_ngram_size": 0, "length_penalty": 1.0, "forced_eos_token_id": None}
+    if name == "gpt2":
+        plain |= {"eos_token_id": tokenizer.convert_tokens_to_ids("[EOS]"), "pad_token_id": 0}
+
+    rows = load(Commonsense(model=str(folder), prompt=prompt, beams=3, max_new_tokens=5))([TURNS])
+    for row, event in zip(rows, EVENTS, strict=True):
+        assert row.columns["event"] == event
+        for relation in RELATIONS:
+            tokens = tokenizer(form.format(event, relation), return_tensors="pt")
+            with torch.no_grad():
+                beams = network.generate(
+                    **tokens, num_beams=3, num_return_sequences=3, max_new_tokens=5, early_stopping=True, **plain
+                )
+            texts = tokenizer.batch_decode(
+                beams[:, tokens["input_ids"].shape[1] * (name == "gpt2") :], skip_special_tokens=True
+            )
+            assert row.columns[relation] == [text.split("[EOS]")[0].strip() for text in texts]
+    assert len({answer for row in rows for relation in RELATIONS for answer in row.columns[relation]}) > 3
+
+
+def test_clean_up_and_paragraphs():
+    assert write_paragraphs(ANSWERS) == PARAGRAPHS
+
+
+def test_knowledge_is_each_paragraph_through_the_text_encoder(models):
+    model = str(models / "roberta")
+    (row,) = load(Knowledge(model=model))([[Turn(upstream=Row(ANSWERS))]])
+    mask = [True, False, True, True, True, False]
+    assert (row.columns["paragraphs"], row.columns["mask"]) == (PARAGRAPHS, mask)
+    expected = values(Text(model=model), [Turn(text=paragraph) for paragraph in PARAGRAPHS if paragraph])
+    np.testing.assert_allclose(row.columns["values"][mask], expected, atol=1e-5)

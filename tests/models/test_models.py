@@ -1,0 +1,113 @@
+import random
+from itertools import combinations
+
+import naive
+import pytest
+import torch
+
+from erc_models.batch import Batch, Feature, collate
+from erc_models.config import MODALITIES, FeatureShape, M2ERConfig, SSEANConfig
+from erc_models.layers import Standardize, fit_scalers
+
+INPUTS = {
+    "text": [FeatureShape("bert", 7), FeatureShape("elmo", 3)],
+    "audio": [FeatureShape("sound", 5)],
+    "video": [FeatureShape("frames", 4, sequence=True)],
+    "knowledge": [FeatureShape("knowledge", 7, sequence=True)],
+}
+SHAPES = [shape for shapes in INPUTS.values() for shape in shapes]
+CONFIGS = {
+    "ssean": SSEANConfig(
+        text_size=6, audio_size=5, video_size=4, knowledge_size=9, emotion_size=3, hidden_size=8, frame_size=3
+    ),
+    "m2er": M2ERConfig(hidden_size=6, frame_size=3),
+}
+SUBSETS = [subset for size in (1, 2, 3) for subset in combinations(MODALITIES, size)]
+CASES = [(kind, subset) for kind in CONFIGS for subset in SUBSETS]
+CASES += [("ssean", (*subset, "knowledge")) for subset in SUBSETS if "text" in subset]
+every_model = pytest.mark.parametrize(("kind", "roles"), CASES, ids=[f"{k}-{'+'.join(r)}" for k, r in CASES])
+
+
+def random_dialogue(draw, turns):
+    def steps(shape):
+        if draw.random() < 0.25:
+            return []
+        if shape.name == "knowledge":
+            return [torch.randn(shape.size).double() if draw.random() < 0.7 else None for _ in range(6)]
+        return [3 * torch.randn(shape.size).double() + 1 for _ in range(draw.randint(1, 5) if shape.sequence else 1)]
+
+    return [{"speaker": draw.randrange(3), **{shape.name: steps(shape) for shape in SHAPES}} for _ in range(turns)]
+
+
+def to_batch(dialogue, filler=0.0, spare=0):
+    """Masked places hold `filler`, and `spare` more frames and turns are padded on."""
+    features = {}
+    for shape in SHAPES:
+        count = max(1, *(len(u[shape.name]) for u in dialogue)) + spare * (shape.name == "frames")
+        values = torch.full((len(dialogue), count, shape.size), filler, dtype=torch.float64)
+        mask = torch.zeros(len(dialogue), count, dtype=torch.bool)
+        for i, utterance in enumerate(dialogue):
+            for j, vector in enumerate(utterance[shape.name]):
+                if vector is not None:
+                    values[i, j], mask[i, j] = vector, True
+        features[shape.name] = Feature(values, mask)
+    turns = (torch.arange(len(dialogue) + spare) < len(dialogue))[None]
+    return Batch(features, turns, torch.tensor([u["speaker"] for u in dialogue]), torch.zeros(len(dialogue)).long())
+
+
+def build(kind, roles, seed):
+    torch.manual_seed(seed)
+    draw = random.Random(seed)
+    dialogues = [random_dialogue(draw, turns) for turns in (6, 1, 9, 2, 1, 4)]
+    inputs = {role: INPUTS[role] for role in roles}
+    model = CONFIGS[kind].build(inputs, 5).double().eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.4)
+    fit_scalers(model, [to_batch(dialogue) for dialogue in dialogues])
+    return model, inputs, dialogues
+
+
+@every_model
+@pytest.mark.parametrize("seed", range(2))
+def test_equals_a_naive_loop_over_the_equations(kind, roles, seed):
+    model, inputs, dialogues = build(kind, roles, seed)
+    expected = [getattr(naive, kind)(model.state_dict(), CONFIGS[kind], inputs, dialogue) for dialogue in dialogues]
+    torch.testing.assert_close(model(collate([to_batch(dialogue) for dialogue in dialogues])), torch.cat(expected))
+
+
+@every_model
+def test_no_output_depends_on_padding_or_batch_mates(kind, roles):
+    model, _, dialogues = build(kind, roles, seed=7)
+    alone = [model(to_batch(dialogue)) for dialogue in dialogues]
+    order = [4, 2, 5, 0, 1, 3]
+    together = model(collate([to_batch(dialogues[i], filler=float("nan"), spare=3) for i in order]))
+    torch.testing.assert_close(together, torch.cat([alone[i] for i in order]))
+
+
+@pytest.mark.parametrize(("kind", "roles"), [("ssean", tuple(INPUTS)), ("m2er", MODALITIES)])
+def test_every_parameter_learns_even_with_rows_that_lack_everything(kind, roles):
+    model, _, dialogues = build(kind, roles, seed=1)
+    empty = [{"speaker": 0, **{shape.name: [] for shape in SHAPES}}]
+    model.train()(collate([to_batch(d, filler=float("nan")) for d in [*dialogues, empty]])).square().sum().backward()
+    assert [name for name, p in model.named_parameters() if not (p.grad.isfinite().all() and p.grad.any())] == []
+
+
+def test_scaler_equals_scikit_learns_on_real_steps_only():
+    from sklearn.preprocessing import StandardScaler
+
+    _, _, dialogues = build("m2er", ["video"], seed=3)
+    scaler = Standardize(INPUTS["video"][0]).double()
+    scaler.fit([to_batch(dialogue, filler=99.0) for dialogue in dialogues])
+    expected = StandardScaler().fit(torch.stack([x for d in dialogues for u in d for x in u["frames"]]).numpy())
+    assert scaler.mean.numpy() == pytest.approx(expected.mean_)
+    assert scaler.deviation.numpy() == pytest.approx(expected.scale_)
+
+
+def test_scaler_bounds_huge_values_and_those_constant_in_train():
+    def batch(rows):
+        feature = Feature(torch.tensor(rows)[:, None], torch.ones(len(rows), 1, dtype=torch.bool))
+        return Batch({"x": feature}, torch.ones(1, len(rows), dtype=torch.bool), torch.zeros(2), torch.zeros(2))
+
+    scaler = Standardize(FeatureShape("x", 2))
+    scaler.fit([batch([[5.0, 1e12], [5.0, 3e12]])])
+    assert scaler(batch([[6.0, 3e12], [5.0, -1e30]]))[0].flatten().tolist() == pytest.approx([10, 1, 0, -10])

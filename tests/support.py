@@ -1,0 +1,71 @@
+"""Runs the command as a user does."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from erc_platform.cli import app
+
+ROOT = Path(__file__).resolve().parents[1]
+ERC = [sys.executable, "-m", "erc_platform"]
+
+
+def erc(*args):
+    """In this process."""
+    return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+
+
+def refusal(*args):
+    """The one line with which a command refuses its input."""
+    result = erc(*args)
+    assert result.exit_code == 2, result.output
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def run(*command, env=None, cwd=None, status=0):
+    """In a process of its own; returns all that it printed."""
+    done = subprocess.run(
+        list(map(str, command)),
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1200,
+    )
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
+@contextlib.contextmanager
+def started(*command, log, env=None, cwd=None):
+    """A process in a group of its own, all of which is killed with SIGKILL at the end."""
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            env={**os.environ, **(env or {})},
+            cwd=cwd,
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_until(condition, process, log):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+        time.sleep(0.02)

@@ -1,0 +1,92 @@
+"""What the command does before Ray is needed."""
+
+import shutil
+import sys
+
+import pytest
+from support import ROOT, erc, refusal, run
+
+from erc_platform.distributed import capacity
+
+
+@pytest.fixture(autouse=True)
+def no_ray(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(capacity, "connect", lambda: pytest.fail("Ray was started"))
+
+
+@pytest.mark.parametrize("command", ["extract", "train", "tune"])
+def test_wrong_input_gets_one_line_and_writes_nothing(command, corpus, recipe_file, tmp_path):
+    assert "nowhere does not exist" in refusal(command, recipe_file, "--data", "nowhere")
+    assert "has no train_sent_emo.csv" in refusal(command, recipe_file, "--data", tmp_path)
+    assert "unknown key train.epoch." in refusal(command, recipe_file, "--data", corpus, "train.epoch=1")
+    assert "sean is neither" in refusal(command, "sean", "--data", corpus)
+    assert "no reader for the corpus 'x'" in refusal(command, recipe_file, "--data", corpus, "--corpus", "x")
+    assert "features.text.model: cannot get" in refusal(
+        command, recipe_file, "--data", corpus, "features.text.model=/no"
+    )
+    assert "--store" in refusal(command, recipe_file, "--data", corpus, "--store", recipe_file / "store")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_split_with_no_clips_stops_a_recipe_that_needs_them(corpus, recipe_file, tmp_path):
+    copy = shutil.copytree(corpus, tmp_path / "copy", ignore=shutil.ignore_patterns("dev_splits_complete"))
+    line = refusal("train", recipe_file, "--data", copy)
+    assert "7 of 7 dev rows have no audio file" in line and "no folder dev_splits_complete" in line
+    text_only = ["inputs.audio=[]", "inputs.video=[]"]
+    assert erc("train", recipe_file, "--data", copy, "--dry-run", *text_only).exit_code == 0
+
+
+def test_a_folder_with_someone_elses_files_is_not_written_to(corpus, recipe_file, filled_store, tmp_path):
+    (tmp_path / "recipe.yaml").write_text("mine")
+    line = refusal("train", recipe_file, "--data", corpus, "--store", filled_store.uri, "--out", tmp_path)
+    assert "already has a recipe.yaml" in line and (tmp_path / "recipe.yaml").read_text() == "mine"
+
+
+def test_results_may_not_go_where_ray_deletes_them(corpus, recipe_file, tmp_path, monkeypatch):
+    (folder := tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_0").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    assert "--store as an absolute path" in refusal("extract", recipe_file, "--data", corpus)
+    assert "--out as an absolute path" in refusal("train", recipe_file, "--data", corpus, "--store", tmp_path)
+
+
+def test_a_dry_run_shows_the_recipe_and_the_work(corpus, recipe_file, tmp_path):
+    result = erc(
+        "extract",
+        recipe_file,
+        "--data",
+        corpus,
+        "--only",
+        "face_frames",
+        "elmo",
+        "--limit",
+        2,
+        "train.seed=9",
+        "--dry-run",
+    )
+    recipe, work = result.stdout.split("still to do")
+    assert "seed: 9" in recipe and list(tmp_path.iterdir()) == []
+    rows = [line.split() for line in work.splitlines() if " of " in line]
+    assert {row[0]: row[-4:] for row in rows} == {
+        name: ["2", "of", "2", "8"] for name in ("faces", "face_frames", "elmo")
+    }
+    assert "--only face is not a feature" in refusal("extract", recipe_file, "--data", corpus, "--only", "face")
+
+
+def test_a_rerun_imports_neither_ray_nor_torch(corpus, recipe_file, filled_store):
+    code = (
+        "import sys; from erc_platform.cli import app; app(sys.argv[1:], standalone_mode=False);"
+        "assert not {'ray', 'torch'} & set(sys.modules)"
+    )
+    args = ["extract", recipe_file, "--data", corpus, "--store", filled_store.uri, "compute.precision=auto"]
+    rows = [line.split() for line in run(sys.executable, "-c", code, *args).splitlines() if line.startswith(" compare")]
+    assert [row[2:6] for row in rows] == [["28", "1", "1", "0"]]
+
+
+@pytest.mark.parametrize("job", ["extract_meld", "train", "tune"])
+def test_a_job_exits_with_the_commands_status(job):
+    assert "does not exist" in run(sys.executable, ROOT / "jobs" / f"{job}.py", "ssean", "--data", "nowhere", status=2)
+
+
+def test_the_standard_librarys_platform_is_not_shadowed():
+    assert run(sys.executable, "-c", "import platform; print(platform.python_version())", cwd=ROOT).startswith("3.")

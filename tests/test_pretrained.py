@@ -1,0 +1,89 @@
+import hashlib
+import shutil
+import threading
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from support import ERC, run
+
+from erc_platform import pretrained
+from erc_platform.errors import UserError
+from erc_platform.pretrained import locate
+
+CHECKSUM = hashlib.sha256(b"weights").hexdigest()
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A file server on loopback that holds /weights.bin, and refuses like a hub under /api."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(403) if self.path.startswith("/api") else super().send_head()
+
+    (tmp_path / "weights.bin").write_bytes(b"weights")
+    monkeypatch.setattr(pretrained, "cache_folder", lambda: tmp_path / "cache")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{http.server_port}"
+        http.shutdown()
+
+
+def test_a_url_is_checked_and_fetched_once(server, tmp_path):
+    name = f"{server}/weights.bin#sha256={CHECKSUM}"
+    model = locate({"key": name})["key"]
+    (tmp_path / "weights.bin").unlink()
+    assert (model.path.read_bytes(), model.digest) == (b"weights", CHECKSUM) and locate({"key": name})["key"] == model
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("weights.bin#sha256=00000000", f"has SHA-256 {CHECKSUM}"),
+        ("weights.bin", "#sha256="),
+        ("no.bin#sha256=00000000", "404"),
+    ],
+)
+def test_a_wrong_url_is_refused_and_leaves_nothing(server, tmp_path, name, message):
+    with pytest.raises(UserError, match=f"key: cannot get the model .*{message}"):
+        locate({"key": f"{server}/{name}"})
+    assert not any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
+
+
+def test_nothing_is_downloaded_until_every_model_is_known_to_be_there(server, tmp_path):
+    with pytest.raises(UserError, match="second"):
+        locate({"first": f"{server}/weights.bin#sha256={CHECKSUM}", "second": f"{server}/no.bin#sha256={CHECKSUM}"})
+    assert not (tmp_path / "cache").exists()
+
+
+def test_erc_models_is_searched_first(server, tmp_path, models, monkeypatch):
+    shutil.copytree(models / "roberta", tmp_path / "org" / "name")
+    monkeypatch.setenv("ERC_MODELS", str(tmp_path))
+    found = locate(
+        {"repo": "org/name", "file": "org/files/weights.bin", "url": f"{server}/x/weights.bin#sha256={CHECKSUM}"}
+    )
+    assert [model.path for model in found.values()] == [tmp_path / "org/name", *[tmp_path / "weights.bin"] * 2]
+    with pytest.raises(UserError, match="its name asks for 00000000"):
+        locate({"url": f"{server}/weights.bin#sha256=00000000"})
+    monkeypatch.setenv("ERC_MODELS", str(tmp_path / "typo"))
+    with pytest.raises(UserError, match=r"ERC_MODELS is .*typo, which is not a folder"):
+        locate({"repo": "org/name"})
+
+
+def test_a_node_refuses_a_copy_that_differs(models):
+    model = locate({"key": str(models / "roberta")})["key"]
+    assert model.on_this_node() == models / "roberta"
+    with pytest.raises(UserError, match="differs"):
+        replace(model, path=models / "bart").on_this_node()
+
+
+def test_a_hubs_refusal_is_one_line_before_ray_starts(server, corpus, tmp_path):
+    env = {"HF_ENDPOINT": server, "HF_HOME": str(tmp_path / "hf")}
+    output = run(*ERC, "train", "ssean-uni", "--data", corpus, env=env, cwd=tmp_path, status=2)
+    (line,) = output.splitlines()
+    assert (
+        "FacebookAI/roberta-large: the hub answered HTTP 403" in line and "$ERC_MODELS/FacebookAI/roberta-large" in line
+    )
+    assert not (tmp_path / "erc-store").exists()

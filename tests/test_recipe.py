@@ -1,0 +1,78 @@
+import pytest
+
+from erc_platform.errors import UserError
+from erc_platform.features.plan import in_order, model_names
+from erc_platform.recipe import dump_recipe, load_recipe
+from erc_platform.recipe.files import BUILT_IN
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_recipe_survives_being_saved(name, tmp_path):
+    (tmp_path / "saved.yaml").write_text(dump_recipe(load_recipe(name)))
+    assert load_recipe(str(tmp_path / "saved.yaml")) == load_recipe(name)
+    assert name.endswith("-small") or f"{name}-small" in BUILT_IN
+
+
+def test_a_recipe_needs_only_the_models_that_its_inputs_read():
+    recipe = load_recipe("m2er-text-small")
+    assert model_names(in_order(recipe.features, recipe.inputs.names())) == {
+        "features.text.model": "FacebookAI/roberta-base"
+    }
+
+
+def test_files_extend_and_overrides_come_last(tmp_path):
+    (tmp_path / "base.yaml").write_text("extends: ssean\ntrain: {learning_rate: 3e-4, epochs: 2}\n")
+    (tmp_path / "my run.yaml").write_text("extends: base.yaml\ntrain:\n  class_weights: none\n", encoding="utf-16")
+    recipe = load_recipe(str(tmp_path / "my run.yaml"), ["train.epochs=7", "inputs.video=[]", "inputs.audio=compare"])
+    train = recipe.train
+    assert (train.learning_rate, train.epochs, train.class_weights, train.focal_gamma) == (3e-4, 7, "none", 2)
+    assert (recipe.name, recipe.inputs.video, recipe.inputs.audio) == ("my-run", (), ("compare",))
+
+
+def test_a_default_and_the_same_value_written_out_are_one_setting():
+    written = load_recipe("ssean", ["features.compare.max_seconds=30", "model.dropout=0"])
+    assert dump_recipe(written) == dump_recipe(load_recipe("ssean", ["model.dropout=0.0"]))
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ("train.epoch=3", r"unknown key train\.epoch\. Did you mean epochs\?"),
+        ("trian.epochs=3", r"unknown key trian\. Did you mean train\?"),
+        ("train.lr=3", r"unknown key train\.lr\. Known here: epochs, .*learning_rate"),
+        ("model.hiden_size=3", r"unknown key model\.hiden_size\. Did you mean hidden_size\?"),
+        ("features.text.modle=x", r"unknown key features\.text\.modle\. Did you mean model\?"),
+        ("features.txet.model=x", r"unknown key features\.txet\. The features are text, "),
+        ("features.text.kind=words", r"features\.text: .*'words'"),
+        ("train.epochs=0", r"train\.epochs is 0: .*greater than 0"),
+        ("train.learning_rate=.nan", r"train\.learning_rate is NaN"),
+        ("train.class_weights=heavy", r"train\.class_weights is \"heavy\": .*'inverse_sqrt'"),
+        ("model.dropout=1.5", r"model: dropout must be"),
+        ("search.learning_rate=[1, 0.1]", r"search\.learning_rate is .*\[lowest, highest\]"),
+        ("inputs.video=[faces]", r"inputs\.video cannot read 'faces'"),
+        ("inputs.text=[]", r"inputs\.knowledge is one feature, for SSEAN with text"),
+        ("features.knowledge.input=faces", r"features\.knowledge\.input is 'faces', not a feature of kind commonsense"),
+        ("epochs", r"'epochs' is not an override"),
+        ("train.epochs=[1", r"The value of train\.epochs is not valid YAML"),
+    ],
+)
+def test_a_wrong_override_names_its_key(item, message):
+    with pytest.raises(UserError, match=message):
+        load_recipe("ssean", [item])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is not a recipe"),
+        ("extends: bad.yaml", "extends itself"),
+        ("extends: nothing", "nothing is neither a recipe file nor a built-in"),
+        ("extends: ssean\ntrain: {epochs: 1}\ntrain: {seed: 1}", "line 3: found duplicate key"),
+        ("extend: ssean", r"unknown key extend\. Did you mean extends\?"),
+        ("train: {epochs: 1}", "features is missing"),
+    ],
+)
+def test_a_wrong_file_names_the_cause(tmp_path, content, message):
+    (tmp_path / "bad.yaml").write_text(content)
+    with pytest.raises(UserError, match=message):
+        load_recipe(str(tmp_path / "bad.yaml"))

@@ -1,0 +1,136 @@
+"""Tiny models with random weights, in the real checkpoints' file formats. They prove the plumbing alone."""
+
+import json
+import random
+
+from erc_platform.corpora.meld import LABELS
+from erc_platform.extractors.commonsense import RELATIONS
+from erc_platform.features.extraction import ShardWriter
+from erc_platform.features.plan import in_order, model_names, plan
+from erc_platform.pretrained import locate
+from erc_platform.recipe import load_recipe
+from erc_platform.training.experiment import Experiment
+
+WORDS = ["well", "I", "don’t", "know", "really", "you", "café", "no", "yes", "why", "NA", "007", "<s>", "=1+1", "🙂"]
+M2ER = [
+    "model.kind=m2er",
+    "model.hidden_size=8",
+    "model.frame_size=4",
+    "inputs={text: [text, elmo], audio: [spectrogram], video: [face_frames], knowledge: []}",
+]
+
+
+def dialogues(lengths, seed=0):
+    draw = random.Random(seed)
+
+    def line():
+        label = draw.choice(LABELS[:4])
+        return draw.choice("ABC"), " ".join([label, *draw.choices(WORDS, k=draw.randint(0, 6))]), label
+
+    return {split: [[line() for _ in range(n)] for n in sizes] for split, sizes in lengths.items()}
+
+
+def write_vocabulary(folder, specials, added=()):
+    """Byte-level BPE files with no merges, as checkpoints of 2022 have them; returns the number of tokens."""
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    folder.mkdir(parents=True, exist_ok=True)
+    tokens = [*specials, *sorted(ByteLevel.alphabet())]
+    (folder / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    if added:
+        (folder / "added_tokens.json").write_text(json.dumps({t: len(tokens) + n for n, t in enumerate(added)}))
+    return len(tokens) + len(added)
+
+
+def write_roberta(folder, seed=0):
+    import torch
+    from transformers import RobertaConfig, RobertaForMaskedLM
+
+    torch.manual_seed(seed)
+    size = write_vocabulary(folder, ["<s>", "<pad>", "</s>", "<unk>", "<mask>"])
+    shape = {"hidden_size": 16, "num_hidden_layers": 5, "num_attention_heads": 2, "intermediate_size": 32}
+    RobertaForMaskedLM(RobertaConfig(vocab_size=size, initializer_range=0.2, **shape)).save_pretrained(folder)
+
+
+def write_models(root):
+    import timm
+    import torch
+    from safetensors.torch import save_file
+    from transformers import BartConfig, BartForConditionalGeneration, GPT2Config, GPT2LMHeadModel
+
+    write_roberta(root / "roberta")
+
+    size = write_vocabulary(root / "bart", ["<s>", "<pad>", "</s>", "<unk>", "<mask>"], [*RELATIONS, "[GEN]"])
+    shape = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    sides = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in shape.items()}
+    config = BartConfig(vocab_size=size, d_model=16, init_std=0.5, **sides)
+    torch.save(BartForConditionalGeneration(config).state_dict(), root / "bart" / "pytorch_model.bin")
+    summariser = {"min_length": 56, "num_beams": 4, "no_repeat_ngram_size": 1, "length_penalty": 2.0}
+    (root / "bart" / "config.json").write_text(json.dumps({**config.to_dict(), **summariser}))
+
+    size = write_vocabulary(root / "gpt2", ["<|endoftext|>"], [*RELATIONS, "[GEN]", "[EOS]", "[PAD]"])
+    config = GPT2Config(
+        vocab_size=size, n_embd=16, n_layer=1, n_head=2, initializer_range=0.5, bos_token_id=0, eos_token_id=0
+    )
+    GPT2LMHeadModel(config).save_pretrained(root / "gpt2")
+
+    shape = {"layers": [1, 1, 1, 1], "channels": [8, 8, 12, 12], "zero_init_last": False}
+    resnet = timm.create_model("resnet18", **shape)
+    (root / "resnet").mkdir()
+    save_file(resnet.state_dict(), root / "resnet" / "model.safetensors")
+    settings = {key: resnet.pretrained_cfg[key] for key in ("mean", "std", "input_size", "classifier", "first_conv")}
+    config = {"architecture": "resnet18", "num_classes": 1000, "model_args": shape, "pretrained_cfg": settings}
+    (root / "resnet" / "config.json").write_text(json.dumps(config))
+
+
+def write_recipe(models, elmo_files):
+    roberta, resnet = str(models / "roberta"), str(models / "resnet")
+    sizes = ("text_size", "audio_size", "video_size", "knowledge_size", "emotion_size", "hidden_size", "frame_size")
+    settings = {
+        "extends": "ssean",
+        "features": {
+            "text": {"model": roberta},
+            "elmo": {
+                "kind": "elmo",
+                "model": str(elmo_files / "lm_weights.hdf5"),
+                "options": str(elmo_files / "options.json"),
+            },
+            "commonsense": {"model": str(models / "bart"), "beams": 2, "max_new_tokens": 6},
+            "knowledge": {"model": roberta},
+            "spectrogram": {"kind": "spectrogram", "model": resnet, "size": 64},
+            "faces": {"crop": "frame", "size": 48},
+            "face_frames": {"kind": "face_frames", "model": resnet, "size": 32},
+            "face_cnn3d": {"network": "inflated", "model": resnet, "frames": 4, "size": 32},
+        },
+        "model": dict.fromkeys(sizes, 8),
+        "train": {"epochs": 3, "batch_size": 2, "learning_rate": 0.01},
+        "compute": {"precision": "fp32", "gpus": 0},
+    }
+    (models / "tiny.yaml").write_text(json.dumps(settings))
+    return models / "tiny.yaml"
+
+
+def recipe(file, *overrides):
+    return load_recipe(str(file), overrides)
+
+
+def passes(recipe, manifest, store, only=None):
+    features = in_order(recipe.features, only or recipe.features)
+    steps = plan(features, locate(model_names(features)), manifest.dialogues, store, recipe.compute.precision)
+    return {step.method.name: step for step in steps}
+
+
+def extract_here(recipe, manifest, store, only=None):
+    """Extraction with no Ray; returns each feature's method."""
+    steps = passes(recipe, manifest, store, only)
+    for step in steps.values():
+        store.create(step.method)
+        store.make_current(step.method, manifest.dialogues)
+        if step.todo:
+            ShardWriter(step.method, store)(step.todo)
+    return {name: step.method for name, step in steps.items()}
+
+
+def experiment(recipe, manifest, store):
+    return Experiment(recipe, manifest, store, extract_here(recipe, manifest, store, recipe.inputs.names()))

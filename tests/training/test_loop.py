@@ -1,0 +1,84 @@
+import pytest
+import tiny
+import torch
+from sklearn.metrics import f1_score
+
+from erc_platform.training.data import load_split
+from erc_platform.training.evaluation import evaluate
+from erc_platform.training.loop import Diverged, Fit, best_epoch
+
+
+@pytest.fixture
+def start(recipe_file, manifest, filled_store):
+    def make(*overrides, device="cpu"):
+        experiment = tiny.experiment(tiny.recipe(recipe_file, *overrides), manifest, filled_store)
+        splits = load_split(experiment, "train"), load_split(experiment, "dev")
+        return experiment, Fit(experiment.recipe, experiment.inputs, manifest.labels, *splits, device)
+
+    return make
+
+
+def finish(fit):
+    while not fit.done:
+        fit.run_epoch()
+    return fit
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("model", [[], tiny.M2ER], ids=["ssean", "m2er"])
+def test_it_learns_and_keeps_the_best_dev_epoch(start, model, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    experiment, fit = start(*model, "train.epochs=25", device=device)
+    curve = [epoch["dev_weighted_f1"] for epoch in finish(fit).history]
+    assert fit.history[-1]["loss"] < fit.history[0]["loss"] / 2
+    predictions, metrics = evaluate(experiment, fit.best)
+    assert metrics["dev"]["weighted_f1"] == pytest.approx(max(curve)) and min(curve) < max(curve)
+    for split, rows in predictions.to_pandas().groupby("split"):
+        assert metrics[split]["weighted_f1"] == pytest.approx(f1_score(rows.label, rows.predicted, average="weighted"))
+        assert metrics[split]["rows"] == len(rows) == len(list(experiment.manifest.split(split)))
+
+
+def test_resuming_gives_the_weights_of_an_uninterrupted_run(start, tmp_path):
+    whole = finish(start("train.epochs=4")[1])
+    _, first = start("train.epochs=4")
+    first.run_epoch()
+    first.run_epoch()
+    first.save(tmp_path)
+    _, second = start("train.epochs=4")
+    second.restore(tmp_path)
+    assert finish(second).history == whole.history != finish(start("train.epochs=4", "train.seed=1")[1]).history
+    torch.testing.assert_close(second.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(second.best, whole.best, rtol=0, atol=0)
+
+
+def test_patience_stops_after_so_many_epochs_without_gain(start):
+    history = finish(start("train.epochs=200", "train.patience=3")[1]).history
+    assert len(history) == best_epoch(history)["epoch"] + 3
+
+
+def test_divergence_is_an_error_and_not_a_score(start):
+    with pytest.raises(Diverged, match="learning_rate"):
+        finish(start("train.learning_rate=1e30")[1])
+
+
+def test_stored_rows_become_the_right_tensors(start):
+    experiment, fit = start(*tiny.M2ER)
+    dialogue, batch = experiment.manifest.dialogues[1], fit.train[1]
+    for name in ("spectrogram", "face_frames"):
+        feature = batch.features[name]
+        assert feature.mask.any(dim=1).tolist() == [True, False, True, True, True]
+        for row, values, mask in zip(
+            experiment.store.read_rows(experiment.methods[name], dialogue), feature.values, feature.mask, strict=True
+        ):
+            assert values[mask].flatten().tolist() == torch.tensor(row.columns["values"] or []).flatten().tolist()
+    assert [experiment.manifest.labels[n] for n in batch.labels] == [u.label for u in dialogue]
+    same = [[a.speaker == b.speaker for b in dialogue] for a in dialogue]
+    assert (batch.speakers[:, None] == batch.speakers).tolist() == same
+
+
+def test_workers_are_given_no_test_row_and_scalers_see_train_only(start):
+    experiment, fit = start()
+    assert {u.split for u in experiment.without_test().manifest} == {"train", "dev"}
+    rows = torch.cat([dialogue.features["text"].values[:, 0] for dialogue in fit.train])
+    torch.testing.assert_close(fit.model.state_dict()["projections.text.readers.0.standardize.mean"], rows.mean(dim=0))
