@@ -47,6 +47,7 @@ def test_rows_are_ordered_by_id_and_keyed_by_split(tmp_path):
 CLEAN = as_csv([HEADER, *ROWS])
 SAVED = {
     "the archive's control characters": CLEAN.encode("cp1252").decode("latin-1").encode(),
+    "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
     "cp1252": CLEAN.encode("cp1252"),
     "utf-16 with tabs": as_csv([HEADER, *ROWS], delimiter="\t").encode("utf-16"),
     "mark and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -72,6 +73,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
         (CLEAN.replace("anger", "rage"), r"line 3: the emotion 'rage'"),
         (CLEAN.replace("anger,0", "anger,x"), r"line 3: Dialogue_ID is 'x'"),
         (CLEAN.replace("Speaker", "Who"), r"no column Speaker in"),
+        (CLEAN.replace("2,NA", '2,"NA'), r"line 3: .*stray quotation mark"),
         (CLEAN + "5,Cut sho", r"line 7: 2 cells"),
         (as_csv([HEADER]), r"no rows"),
         ("\x00\x01\x02", r"no column"),

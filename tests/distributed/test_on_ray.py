@@ -82,7 +82,7 @@ def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_fi
 def test_seeds_go_in_their_own_folders(data, tmp_path):
     result = erc("train", *data, "--out", tmp_path, "--seeds", 2, *tiny.M2ER)
     first, second = (Run.load(tmp_path / f"seed-{n}") for n in (0, 1))
-    assert (first.recipe().train.seed, second.recipe().train.seed) == (0, 1) and "mean ± deviation" in result.stdout
+    assert (first.recipe().train.seed, second.recipe().train.seed) == (0, 1) and "mean +/- deviation" in result.stdout
     assert first.record["history"] != second.record["history"]
 
 

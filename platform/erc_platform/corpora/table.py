@@ -25,6 +25,8 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from error
+    # Invisible in a spreadsheet, but other tokens to a text encoder.
+    text = text.replace("\xa0", " ").replace("\0", "")
 
     delimiter, header_line, header = _find_header(path, text, required)
     wanted = {name: header.index(_plain(name)) for name in (*required, *optional) if _plain(name) in header}
@@ -33,11 +35,11 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     width = max(index for index, name in enumerate(header) if name) + 1
 
     rows = []
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             # str.strip() alone would take U+0085, which some files hold in place of an ellipsis.
-            cells = [cell.strip(" \t\n\xa0") for cell in cells]
+            cells = [cell.strip(" \t\n") for cell in cells]
             if reader.line_num <= header_line or not any(cells):
                 continue
             if len(cells) <= max(wanted[name] for name in required) or any(cells[len(header) :]):
@@ -47,7 +49,9 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
                 )
             rows.append((reader.line_num, {name: "".join(cells[i : i + 1]) for name, i in wanted.items()}))
     except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quotation mark.") from error
+        raise UserError(
+            f"{path}, line {reader.line_num}: {error}. Look for a stray quotation mark at or above it."
+        ) from error
     if not rows:
         raise UserError(f"{path} has a header and no rows. Download or export it again.")
     return rows

@@ -66,7 +66,7 @@ def start_embedded(**resources: Any) -> None:
 def _join(address: str) -> None:
     # The workers run this process's code, whatever they have installed.
     submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
-    code = {} if "py_modules" in submitted else {"py_modules": [erc_platform, erc_models]}
+    code = {} if "py_modules" in submitted else {"py_modules": [*erc_platform.__path__, *erc_models.__path__]}
     if "://" in address:
         raise UserError(
             f"RAY_ADDRESS is {address}, but erc must run on the cluster, where the data is. Submit it with "

@@ -78,9 +78,9 @@ def show_runs(runs: Sequence[Run], over_seeds: bool = False) -> None:
     rows = [[run.folder, run.record["epoch"], *map(_percent, row)] for run, row in zip(runs, scores, strict=True)]
     if over_seeds and len(runs) > 1:
         spread = [
-            "-" if None in c else f"{_percent(mean(c))} ± {_percent(stdev(c))}" for c in zip(*scores, strict=True)
+            "-" if None in c else f"{_percent(mean(c))} +/- {_percent(stdev(c))}" for c in zip(*scores, strict=True)
         ]
-        rows.append(["mean ± deviation", "", *spread])
+        rows.append(["mean +/- deviation", "", *spread])
     header = ["run", "epoch", "dev weighted F1", "test weighted F1", "test macro F1", "test accuracy"]
     console.table("Results in percent, at the epoch chosen on dev", header, rows)
     features = (feature for run in runs for feature in run.record["features"].values())
