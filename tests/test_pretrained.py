@@ -74,9 +74,9 @@ def test_erc_models_is_searched_first(server, tmp_path, models, monkeypatch):
 
 def test_a_node_refuses_a_copy_that_differs(models):
     model = locate({"key": str(models / "roberta")})["key"]
-    assert model.on_this_node() == models / "roberta"
+    assert model.on_this_node() == replace(model, path=models / "elsewhere").on_this_node() == models / "roberta"
     with pytest.raises(UserError, match="differs"):
-        replace(model, path=models / "bart").on_this_node()
+        replace(model, digest="other").on_this_node()
 
 
 def test_a_hubs_refusal_is_one_line_before_ray_starts(server, corpus, tmp_path):
@@ -87,3 +87,14 @@ def test_a_hubs_refusal_is_one_line_before_ray_starts(server, corpus, tmp_path):
         "FacebookAI/roberta-large: the hub answered HTTP 403" in line and "$ERC_MODELS/FacebookAI/roberta-large" in line
     )
     assert not (tmp_path / "erc-store").exists()
+
+
+def test_a_hub_cache_that_may_be_partial_is_used_only_offline(server, corpus, models, tmp_path):
+    repository = tmp_path / "hf" / "hub" / "models--FacebookAI--roberta-base"
+    shutil.copytree(models / "roberta", repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+    command = [*ERC, "extract", "m2er-text-small", "--data", corpus, "--dry-run", "compute.precision=fp32"]
+    env = {"HF_ENDPOINT": server, "HF_HOME": str(tmp_path / "hf")}
+    assert "HTTP 403" in run(*command, env=env, cwd=tmp_path, status=2)
+    assert "10 of 10" in run(*command, env={**env, "HF_HUB_OFFLINE": "1"}, cwd=tmp_path)

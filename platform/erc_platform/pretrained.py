@@ -41,8 +41,12 @@ class Pretrained:
 
     def on_this_node(self) -> Path:
         """The same bytes that the driver found, fetched first if this node lacks them."""
+        # The folder may be there in part, while another actor downloads it.
+        with suppress(UserError, OSError):
+            if _describe(self.name, self.path).digest == self.digest:
+                return self.path
         pinned = f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
-        here = _describe(self.name, self.path) if self.path.exists() else locate({self.name: pinned})[self.name]
+        here = locate({self.name: pinned})[self.name]
         if here.digest != self.digest:
             raise UserError(f"{here.path} differs from the copy of {self.name} that this job began with. Rerun it.")
         return here.path
@@ -81,7 +85,8 @@ def _describe(name: str, path: Path) -> Pretrained:
         content = files[path]
     if (url := URL.fullmatch(name)) and not content.startswith(url["checksum"].lower()):
         raise UserError(f"{path} has SHA-256 {content}, but its name asks for {url['checksum']}. Replace the file.")
-    revision = path.name if path.parent.name == "snapshots" and HUB_ID.fullmatch(name) else None
+    snapshot = re.search(r"/snapshots/([0-9a-f]{40})(/|$)", path.as_posix())
+    revision = snapshot[1] if snapshot and HUB_ID.fullmatch(name) else None
     return Pretrained(name, path, content, sum(file.stat().st_size for file in files), revision)
 
 
@@ -120,23 +125,21 @@ def _on_disk(name: str) -> Path | None:
 
 
 def _in_hub_cache(hub: re.Match[str]) -> Path | None:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import get_cached_repo_tree, is_offline_mode, try_to_load_from_cache
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
+    found = try_to_load_from_cache(hub["repo"], hub["file"] or "config.json", revision=hub["revision"])
+    if not isinstance(found, str):
+        return None
     if hub["file"]:
-        found = try_to_load_from_cache(hub["repo"], hub["file"], revision=hub["revision"])
-        return Path(found) if isinstance(found, str) else None
-    for weights in WEIGHTS_FILES:
-        with suppress(OSError):  # Not cached, or only in part.
-            folder = snapshot_download(
-                hub["repo"],
-                revision=hub["revision"],
-                allow_patterns=[*SETTINGS_FILES, weights],
-                ignore_patterns=["*/*", ".*"],
-                local_files_only=True,
-            )
-            if Path(folder, "config.json").exists() and any(Path(folder).glob(weights)):
-                return Path(folder)
-    return None
+        return Path(found)
+    folder = Path(found).parent
+    try:
+        listed = [file.path for file in get_cached_repo_tree(hub["repo"], revision=hub["revision"])]
+    except CachedRepoTreeNotFoundError:
+        # Another program fetched only the files that it wanted, so the hub is asked for the rest if it may be.
+        return folder if is_offline_mode() else None
+    return folder if all((folder / name).exists() for name in _model_files(listed)) else None
 
 
 def _plan_download(name: str) -> Callable[[], Path]:

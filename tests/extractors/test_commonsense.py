@@ -18,7 +18,7 @@ EVENTS = [
 ANSWERS = {
     "xIntent": ["to rest", "none", "To rest.", "to  eat"],
     "xAttr": ["None", ".", " ", "x", "Y", "n/a"],
-    "xEffect": ["sleeps"],
+    "xEffect": ["sleeps", "PersonX hugs Person Y", "heals"],
     "xReact": ["tired"],
     "oEffect": ["none"],
     "oReact": [],
@@ -26,7 +26,7 @@ ANSWERS = {
 PARAGRAPHS = [
     "The speaker wants to rest. The speaker wants to eat.",
     "",
-    "As a result, the speaker sleeps.",
+    "As a result, the speaker sleeps. The speaker hugs the listener. As a result, the speaker heals.",
     "The speaker feels tired.",
     "[pad]",
     "",

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import Thread
+from threading import Thread, current_thread, main_thread
 from typing import Any
 
 import ray
@@ -46,13 +47,20 @@ def train_on_ray(experiment: Experiment, name: str, pool: Pool) -> tuple[dict[st
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             ),
         )
+        on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             result = trainer.fit()
+        except SystemExit:  # Ray Train answers Ctrl-C by exiting with status 0.
+            raise KeyboardInterrupt from None
         except ray.train.TrainingFailedError as error:
             for failure in getattr(error, "worker_failures", {}).values():
                 if isinstance(cause := getattr(failure, "_base_exc", failure), UserError):
                     raise cause from None
             raise
+        finally:
+            # It also leaves its handler in place, which would swallow Ctrl-C in whatever runs next.
+            if current_thread() is main_thread():
+                signal.signal(signal.SIGINT, on_interrupt)
     assert result.checkpoint is not None
     with result.checkpoint.as_directory() as folder:
         weights, history = read_best(Path(folder))

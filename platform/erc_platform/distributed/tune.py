@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -33,6 +34,8 @@ def tune_on_ray(experiment: Experiment, trials: Sequence[Trial], pool: Pool, fin
             # Tune pickles its callbacks to restore from; the sweep's folder serves for that here.
             return tune.Callback, ()
 
+    # Even at verbose=0 the newer output prints a banner, which points to a folder that is deleted below.
+    os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     store, name = experiment.store, f"tune-{uuid.uuid4().hex[:8]}"
     trainable = tune.with_parameters(_run_trial, experiment=experiment.without_test(), device=pool.device)

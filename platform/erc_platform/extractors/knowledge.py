@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -22,6 +23,7 @@ SPEAKER_SENTENCES = {
 LISTENER_SENTENCES = {"oEffect": "As a result, the listener {}.", "oReact": "The listener feels {}."}
 EMPTY_ANSWERS = {"none", "x", "y", "n/a"}
 PAD = "[pad]"
+HAS_SUBJECT = re.compile(r"(the speaker|the listener|he|she|they|it|i)\b", re.IGNORECASE)
 
 
 def clean(answers: Sequence[str]) -> list[str]:
@@ -29,16 +31,22 @@ def clean(answers: Sequence[str]) -> list[str]:
     kept: dict[str, str] = {}
     for answer in answers:
         answer = " ".join(answer.split()).strip(" .")
+        for letter, role in (("x", "the speaker"), ("y", "the listener")):
+            answer = re.sub(rf"\bperson ?{letter}\b", role, answer, flags=re.IGNORECASE)
         if answer.casefold() not in EMPTY_ANSWERS and any(character.isalnum() for character in answer):
             kept.setdefault(answer.casefold(), answer)
     return list(kept.values())
 
 
+def _sentence(form: str, answer: str) -> str:
+    return f"{answer[0].upper()}{answer[1:]}." if HAS_SUBJECT.match(answer) else form.format(answer)
+
+
 def write_paragraphs(answers: Mapping[str, Sequence[str]]) -> list[str]:
     """SSEAN's algorithm 2. A relation with no answer is empty; a role with none at all has one [pad]."""
     paragraphs = []
-    for sentences in (SPEAKER_SENTENCES, LISTENER_SENTENCES):
-        role = [" ".join(map(sentence.format, clean(answers[relation]))) for relation, sentence in sentences.items()]
+    for forms in (SPEAKER_SENTENCES, LISTENER_SENTENCES):
+        role = [" ".join(_sentence(form, a) for a in clean(answers[relation])) for relation, form in forms.items()]
         paragraphs += role if any(role) else [PAD, *role[1:]]
     return paragraphs
 
