@@ -1,4 +1,4 @@
-"""Layers that both models use."""
+"""Layers that the models share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from erc_models.batch import Batch
 from erc_models.config import FeatureShape
@@ -15,6 +15,13 @@ from erc_models.config import FeatureShape
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """Softmax over the last axis among the entries that `mask` keeps; all zeros where it keeps none."""
     return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim=-1) * mask
+
+
+def over_turns(lstm: nn.LSTM, batch: Batch, rows: Tensor) -> Tensor:
+    """The LSTM's states [N, ...] as it reads each dialogue's rows [N, ...], and no padding."""
+    padded = batch.pad(rows)
+    packed = pack_padded_sequence(padded, batch.turns.sum(dim=1).cpu(), batch_first=True, enforce_sorted=False)
+    return pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=padded.shape[1])[0][batch.turns]
 
 
 class Standardize(nn.Module):
@@ -48,8 +55,10 @@ class Standardize(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Values [N, S, size], zero where masked, and the mask [N, S]."""
         feature = batch.features[self.name]
-        scaled = ((feature.values - self.mean) / self.deviation).clamp(-self.LIMIT, self.LIMIT)
-        return scaled.masked_fill(~feature.mask[..., None], 0), feature.mask
+        return self.scale(feature.values).masked_fill(~feature.mask[..., None], 0), feature.mask
+
+    def scale(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) / self.deviation).clamp(-self.LIMIT, self.LIMIT)
 
 
 def fit_scalers(model: nn.Module, train: Sequence[Batch]) -> None:

@@ -14,14 +14,15 @@ EFFECTIVE_NUMBER_BETA = 0.999
 def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, gamma: float) -> Tensor:
     """The sum of -w_y (1 - p_y)^gamma log p_y over labelled rows: logits [N, C], labels [N], weights [C].
 
-    It is a sum so that workers with unequal shares of a batch can all divide by the batch's row count.
+    It is a sum so that workers with unequal shares of a batch can all divide by the batch's row count. For the logits
+    of an ensemble's members, [members, N, C], it is the mean of their losses.
     """
     labelled = labels != UNLABELLED
     labels = labels[labelled]
-    log_p = logits[labelled].log_softmax(dim=-1).gather(1, labels[:, None])[:, 0]
+    log_p = logits.log_softmax(dim=-1)[..., labelled.nonzero()[:, 0], labels]
     # With gamma below 1 the slope of the power is infinite at p = 1.
     miss = (-log_p.expm1()).clamp_min(1e-12)
-    return -(weights[labels] * miss.pow(gamma) * log_p).sum()
+    return -(weights[labels] * miss.pow(gamma) * log_p).sum(dim=-1).mean()
 
 
 def class_weights(counts: Tensor, scheme: ClassWeights) -> Tensor:

@@ -28,16 +28,21 @@ class M2ER(nn.Module):
         self.projections = nn.ModuleDict(
             {m: ModalityProjection(inputs[m], size, config.frame_size, config.dropout) for m in modalities}
         )
-        self.interactions = nn.ModuleDict({m: nn.Linear(size * len(modalities), size) for m in modalities})
-        self.importances = nn.ModuleDict({m: nn.Linear(size, 1) for m in modalities})
+        self.fusion = config.fusion
+        interacting = modalities if config.fusion != "concat" else []
+        weighed = modalities if config.fusion == "attention" else []
+        self.interactions = nn.ModuleDict({m: nn.Linear(size * len(modalities), size) for m in interacting})
+        self.importances = nn.ModuleDict({m: nn.Linear(size, 1) for m in weighed})
         self.dropout = nn.Dropout(config.dropout)
-        self.classifier = nn.Linear(size, classes)
+        self.classifier = nn.Linear(size if weighed else size * len(modalities), classes)
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits [N, classes]."""
         vectors, present = {}, {}
         for modality, projection in self.projections.items():
             vectors[modality], present[modality] = projection(batch)
+        if self.fusion == "concat":
+            return self.classifier(self.dropout(torch.cat(list(vectors.values()), dim=-1)))
 
         fused = {}
         for m, own in vectors.items():  # Part 1
@@ -47,6 +52,8 @@ class M2ER(nn.Module):
                 if o != m
             ]
             fused[m] = self.interactions[m](self.dropout(torch.cat([own, *attended], dim=-1))).tanh()  # eq. 7-9
+        if self.fusion == "interaction":
+            return self.classifier(self.dropout(torch.cat([f * present[m][:, None] for m, f in fused.items()], dim=-1)))
 
         # Part 2, eq. 10-12
         scores = torch.cat([self.importances[m](vector).tanh() for m, vector in fused.items()], dim=-1)

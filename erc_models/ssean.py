@@ -9,11 +9,10 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from erc_models.batch import Batch
 from erc_models.config import MODALITIES, Inputs, SSEANConfig
-from erc_models.layers import ModalityProjection, Standardize, masked_softmax
+from erc_models.layers import ModalityProjection, Standardize, masked_softmax, over_turns
 
 SPEAKER_KEYS = slice(0, 4)
 """The knowledge feature's steps for xIntent, xAttr, xEffect and xReact."""
@@ -55,6 +54,13 @@ class Screening(nn.Module):
         return self.feed_forward(self.value(chosen)) * mask.any(dim=1, keepdim=True)
 
 
+class Unscreened(nn.Module):
+    """Screening's ablation: the candidates' mean."""
+
+    def forward(self, fact: Tensor | None, candidates: Tensor, mask: Tensor) -> Tensor:
+        return (candidates * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True).clamp_min(1)
+
+
 class Commonsense(nn.Module):
     """The screened knowledge about the speaker and about the listener."""
 
@@ -64,38 +70,42 @@ class Commonsense(nn.Module):
         self.standardize = Standardize(shape)
         self.dropout = nn.Dropout(config.dropout)
         self.linear = nn.Linear(shape.size, config.knowledge_size)
-        self.speaker = Screening(config.text_size, config.knowledge_size)
-        self.listener = Screening(config.text_size, config.knowledge_size)
+        self.speaker, self.listener = (
+            Screening(config.text_size, config.knowledge_size) if config.screening else Unscreened() for _ in range(2)
+        )
 
-    def forward(self, batch: Batch, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, batch: Batch, text: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """CF^s and CF^l, each [N, knowledge_size], and where CF^l exists [N]."""
         values, mask = self.standardize(batch)
         candidates = self.linear(self.dropout(values))
         return (
             self.speaker(text, candidates[:, SPEAKER_KEYS], mask[:, SPEAKER_KEYS]),
-            self.listener(batch.following(text), candidates[:, LISTENER_KEYS], mask[:, LISTENER_KEYS]),
+            self.listener(
+                text if text is None else batch.following(text), candidates[:, LISTENER_KEYS], mask[:, LISTENER_KEYS]
+            ),
             mask[:, LISTENER_KEYS].any(dim=1),
         )
 
 
 class SpeakerStates(nn.Module):
-    """Eq. 4-6: one state per speaker per dialogue, under shared weights."""
+    """Eq. 4-6: one state per speaker per dialogue, under shared weights. Without `identity` all share one state."""
 
-    def __init__(self, input_size: int, listener_size: int, size: int) -> None:
+    def __init__(self, input_size: int, listener_size: int, size: int, identity: bool) -> None:
         super().__init__()
+        self.identity = identity
         self.speaker = nn.GRUCell(input_size, size)
         self.listener = nn.GRUCell(listener_size, size) if listener_size else None
 
     def forward(self, batch: Batch, spoken: Tensor, heard: Tensor | None, has_heard: Tensor | None) -> Tensor:
         """The speaker's state after each utterance [N, size], from `spoken` (eq. 4) and `heard` (eq. 5)."""
-        speakers = batch.pad(batch.speakers)
+        speakers = batch.pad(batch.speakers) * self.identity
         dialogues = torch.arange(len(speakers), device=speakers.device)
         states = spoken.new_zeros(len(speakers), int(speakers.max()) + 1, self.speaker.hidden_size)
         if heard is not None and has_heard is not None:
             next_speakers = batch.following(batch.speakers)
             has_next = batch.following(torch.ones_like(has_heard))
             listens = batch.pad(has_heard & has_next & (next_speakers != batch.speakers))
-            listeners = batch.pad(next_speakers)
+            listeners = batch.pad(next_speakers) * self.identity
             heard_by_turn = batch.pad(heard).unbind(dim=1)
 
         outputs = []
@@ -117,7 +127,11 @@ class SSEAN(nn.Module):
 
     def __init__(self, config: SSEANConfig, inputs: Inputs, classes: int) -> None:
         super().__init__()
-        sizes = {m: getattr(config, f"{m}_size") for m in MODALITIES if m in inputs}
+        self.in_scene = [m for m in ("text", "video") if m in inputs and config.scene_vector]
+        modelled = [*self.in_scene, *(["audio"] if "audio" in inputs and config.speaker_vector else [])]
+        knowledge_size = config.knowledge_size if "knowledge" in inputs and config.speaker_vector else 0
+        read = [*modelled, *(["text"] if knowledge_size and config.screening else [])]
+        sizes = {m: getattr(config, f"{m}_size") for m in MODALITIES if m in read}
         self.projections = nn.ModuleDict(
             {m: ModalityProjection(inputs[m], size, config.frame_size, config.dropout) for m, size in sizes.items()}
         )
@@ -131,18 +145,22 @@ class SSEAN(nn.Module):
                     nn.Linear(size, config.emotion_size),
                 )
                 for m, size in sizes.items()
+                if m in modelled
             }
         )
-        knowledge_size = config.knowledge_size if "knowledge" in inputs else 0
         self.commonsense = Commonsense(config, inputs) if knowledge_size else None
 
         widths = {m: size + config.emotion_size for m, size in sizes.items()}
-        scene_size = widths.get("text", 0) + widths.get("video", 0)
+        scene_size = sum(widths[m] for m in self.in_scene)
         speaker_size = widths.get("audio", 0) + knowledge_size
         self.scene = (
             nn.LSTM(scene_size, config.hidden_size // 2, batch_first=True, bidirectional=True) if scene_size else None
         )
-        self.speakers = SpeakerStates(speaker_size, knowledge_size, config.hidden_size) if speaker_size else None
+        self.speakers = (
+            SpeakerStates(speaker_size, knowledge_size, config.hidden_size, config.speaker_identity)
+            if speaker_size
+            else None
+        )
         self.dropout = nn.Dropout(config.dropout)
         self.classifier = nn.Linear(config.hidden_size, classes)
 
@@ -151,20 +169,18 @@ class SSEAN(nn.Module):
         raw, features = {}, {}
         for modality, projection in self.projections.items():
             raw[modality], present = projection(batch)
-            emotion = self.emotion_vectors[modality](raw[modality]) * present[:, None]
-            features[modality] = self.dropout(torch.cat([emotion, raw[modality]], dim=-1))  # eq. 2
+            if modality in self.emotion_vectors:
+                emotion = self.emotion_vectors[modality](raw[modality]) * present[:, None]
+                features[modality] = self.dropout(torch.cat([emotion, raw[modality]], dim=-1))  # eq. 2
 
         vectors = []
         if self.scene is not None:  # eq. 3
-            scene = batch.pad(torch.cat([features[m] for m in ("text", "video") if m in features], dim=-1))
-            packed = pack_padded_sequence(scene, batch.turns.sum(dim=1).cpu(), batch_first=True, enforce_sorted=False)
-            states, _ = pad_packed_sequence(self.scene(packed)[0], batch_first=True, total_length=scene.shape[1])
-            vectors.append(states[batch.turns])
+            vectors.append(over_turns(self.scene, batch, torch.cat([features[m] for m in self.in_scene], dim=-1)))
         if self.speakers is not None:
             spoken = [features["audio"]] if "audio" in features else []
             heard = has_heard = None
             if self.commonsense is not None:
-                about_speaker, heard, has_heard = self.commonsense(batch, raw["text"])
+                about_speaker, heard, has_heard = self.commonsense(batch, raw.get("text"))
                 spoken.append(about_speaker)
             vectors.append(self.speakers(batch, torch.cat(spoken, dim=-1), heard, has_heard))
         return self.classifier(self.dropout(torch.stack(vectors).sum(dim=0)))  # eq. 7

@@ -42,6 +42,17 @@ def ffmpeg():
     )
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        unavailable("needs the chromium command to open the pages")
+    with sync_playwright() as playwright:
+        options = {"args": ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-gpu", "--disable-quic"]}
+        yield playwright.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0, **options)
+
+
 @pytest.fixture(scope="session")
 def elmo_files(pytestconfig):
     """AllenNLP's tiny ELMo with TensorFlow's outputs for it, from the wheel that ships them."""
@@ -91,6 +102,17 @@ def filled_store(tmp_path_factory, recipe_file, manifest):
     store = Store(str(tmp_path_factory.mktemp("store")))
     tiny.extract_here(tiny.recipe(recipe_file), manifest, store)
     return store
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    import ray
+
+    from erc_platform.distributed.connect import start_embedded
+
+    start_embedded(num_cpus=2, num_gpus=0)
+    yield
+    ray.shutdown()
 
 
 @pytest.fixture

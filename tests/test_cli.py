@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import pytest
+import tiny
 from support import ROOT, erc, refusal, run
 
 from erc_platform.distributed import capacity
@@ -15,7 +16,7 @@ def no_ray(monkeypatch, tmp_path):
     monkeypatch.setattr(capacity, "connect", lambda: pytest.fail("Ray was started"))
 
 
-@pytest.mark.parametrize("command", ["extract", "train", "tune"])
+@pytest.mark.parametrize("command", ["extract", "finetune", "train", "tune"])
 def test_wrong_input_gets_one_line_and_writes_nothing(command, corpus, recipe_file, tmp_path):
     assert "nowhere does not exist" in refusal(command, recipe_file, "--data", "nowhere")
     assert "has no train_sent_emo.csv" in refusal(command, recipe_file, "--data", tmp_path)
@@ -40,6 +41,10 @@ def test_a_split_with_no_clips_stops_a_recipe_that_needs_them(corpus, recipe_fil
 def test_a_folder_with_someone_elses_files_is_not_written_to(corpus, recipe_file, filled_store, tmp_path):
     (tmp_path / "recipe.yaml").write_text("mine")
     line = refusal("train", recipe_file, "--data", corpus, "--store", filled_store.uri, "--out", tmp_path)
+    assert "holds files already" in refusal("finetune", recipe_file, "--data", corpus, "--out", tmp_path)
+    assert "already has a recipe.yaml" in refusal(
+        "train", recipe_file, "--data", corpus, "--out", tmp_path, *tiny.FINETUNE
+    )
     assert "already has a recipe.yaml" in line and (tmp_path / "recipe.yaml").read_text() == "mine"
 
 
@@ -73,6 +78,28 @@ def test_a_dry_run_shows_the_recipe_and_the_work(corpus, recipe_file, tmp_path):
     assert "--only face is not a feature" in refusal("extract", recipe_file, "--data", corpus, "--only", "face")
 
 
+def test_optional_media_are_left_out_only_if_the_corpus_has_none(corpus, recipe_file, tmp_path):
+    command = ["train", recipe_file, "--dry-run", "optional_inputs=[audio, video]", "--data"]
+    text = shutil.copytree(corpus, tmp_path / "text", ignore=shutil.ignore_patterns("*splits*"))
+    result = erc(*command, text)
+    assert "has no audio or video" in result.stderr and "compare-" not in result.stdout
+    assert "compare-" in erc(*command, corpus).stdout
+    partial = shutil.copytree(corpus, tmp_path / "partial", ignore=shutil.ignore_patterns("dev_splits_complete"))
+    assert "dev rows have no audio file" in refusal(*command, partial)
+
+
+def test_fine_tuning_is_announced_by_a_dry_run_and_never_started_by_a_limit(corpus, recipe_file, filled_store):
+    command = [recipe_file, "--data", corpus, "--store", filled_store.uri, *tiny.FINETUNE]
+    for name in ("extract", "train", "tune"):
+        assert "Still to do for text: fine-tune" in erc(name, *command, "--dry-run").stdout
+    assert "still to fine-tune: text" in erc("finetune", *command, "--dry-run").stdout
+    assert "--limit left out text" in erc("extract", *command, "--limit", 2).stdout
+
+
+def test_a_wrong_label_to_ignore_is_named(corpus, recipe_file):
+    assert "ignore_labels names fright" in refusal("train", recipe_file, "--data", corpus, "ignore_labels=[fright]")
+
+
 def test_a_rerun_imports_neither_ray_nor_torch(corpus, recipe_file, filled_store):
     code = (
         "import sys; from erc_platform.cli import app; app(sys.argv[1:], standalone_mode=False);"
@@ -83,9 +110,10 @@ def test_a_rerun_imports_neither_ray_nor_torch(corpus, recipe_file, filled_store
     assert [row[2:6] for row in rows] == [["28", "1", "1", "0"]]
 
 
-@pytest.mark.parametrize("job", ["extract_meld", "train", "tune"])
+@pytest.mark.parametrize("job", ["extract_meld", "finetune", "study", "train", "tune"])
 def test_a_job_exits_with_the_commands_status(job):
-    assert "does not exist" in run(sys.executable, ROOT / "jobs" / f"{job}.py", "ssean", "--data", "nowhere", status=2)
+    name = "ssean-table8" if job == "study" else "ssean"
+    assert "does not exist" in run(sys.executable, ROOT / "jobs" / f"{job}.py", name, "--data", "nowhere", status=2)
 
 
 def test_the_standard_librarys_platform_is_not_shadowed():

@@ -10,7 +10,7 @@ from erc_platform.recipe.files import BUILT_IN
 def test_a_built_in_recipe_survives_being_saved(name, tmp_path):
     (tmp_path / "saved.yaml").write_text(dump_recipe(load_recipe(name)))
     assert load_recipe(str(tmp_path / "saved.yaml")) == load_recipe(name)
-    assert name.endswith("-small") or f"{name}-small" in BUILT_IN
+    assert name.endswith("-small") or f"{name}-small" in BUILT_IN or name in ("text-cnn", "bclstm", "dialogue-rnn")
 
 
 def test_a_recipe_needs_only_the_models_that_its_inputs_read():
@@ -27,6 +27,13 @@ def test_files_extend_and_overrides_come_last(tmp_path):
     train = recipe.train
     assert (train.learning_rate, train.epochs, train.class_weights, train.focal_gamma) == (3e-4, 7, "none", 2)
     assert (recipe.name, recipe.inputs.video, recipe.inputs.audio) == ("my-run", (), ("compare",))
+
+
+def test_null_turns_fine_tuning_off_in_a_file_and_in_an_override(tmp_path):
+    (tmp_path / "frozen.yaml").write_text("extends: ssean\nfinetune: null\ntrain:\n")
+    frozen = [load_recipe(str(tmp_path / "frozen.yaml"))]
+    frozen += [load_recipe("ssean", [item]) for item in ("finetune=null", "finetune.text=null")]
+    assert list(load_recipe("ssean").finetune) == ["text"] and [recipe.finetune for recipe in frozen] == [{}, {}, {}]
 
 
 def test_a_default_and_the_same_value_written_out_are_one_setting():
@@ -52,6 +59,10 @@ def test_a_default_and_the_same_value_written_out_are_one_setting():
         ("inputs.video=[faces]", r"inputs\.video cannot read 'faces'"),
         ("inputs.text=[]", r"inputs\.knowledge is one feature, for SSEAN with text"),
         ("features.knowledge.input=faces", r"features\.knowledge\.input is 'faces', not a feature of kind commonsense"),
+        ("finetune.epochs=2", r"unknown key finetune\.epochs\. .* finetune\.text\.epochs"),
+        ("finetune.text.epoch=2", r"unknown key finetune\.text\.epoch\. Did you mean epochs\?"),
+        ("finetune.compare.epochs=2", r"finetune\.compare is not a feature of kind text"),
+        ("model={scene_vector: false, speaker_vector: false}", r"SSEAN needs scene_vector"),
         ("epochs", r"'epochs' is not an override"),
         ("train.epochs=[1", r"The value of train\.epochs is not valid YAML"),
     ],

@@ -18,6 +18,8 @@ M2ER = [
     "model.frame_size=4",
     "inputs={text: [text, elmo], audio: [spectrogram], video: [face_frames], knowledge: []}",
 ]
+TEXT_ONLY = ["inputs={text: [text], audio: [], video: [], knowledge: []}"]
+FINETUNE = ["finetune.text={epochs: 2, batch_tokens: 100, learning_rate: 0.01, head_learning_rate: 0.03}"]
 
 
 def dialogues(lengths, seed=0):
@@ -43,14 +45,14 @@ def write_vocabulary(folder, specials, added=()):
     return len(tokens) + len(added)
 
 
-def write_roberta(folder, seed=0):
+def write_roberta(folder, seed=0, spread=0.2):
     import torch
     from transformers import RobertaConfig, RobertaForMaskedLM
 
     torch.manual_seed(seed)
     size = write_vocabulary(folder, ["<s>", "<pad>", "</s>", "<unk>", "<mask>"])
     shape = {"hidden_size": 16, "num_hidden_layers": 5, "num_attention_heads": 2, "intermediate_size": 32}
-    RobertaForMaskedLM(RobertaConfig(vocab_size=size, initializer_range=0.2, **shape)).save_pretrained(folder)
+    RobertaForMaskedLM(RobertaConfig(vocab_size=size, initializer_range=spread, **shape)).save_pretrained(folder)
 
 
 def write_models(root):
@@ -91,6 +93,7 @@ def write_recipe(models, elmo_files):
         "extends": "ssean",
         "features": {
             "text": {"model": roberta},
+            "tokens": {"kind": "tokens", "model": roberta},
             "elmo": {
                 "kind": "elmo",
                 "model": str(elmo_files / "lm_weights.hdf5"),
@@ -103,6 +106,7 @@ def write_recipe(models, elmo_files):
             "face_frames": {"kind": "face_frames", "model": resnet, "size": 32},
             "face_cnn3d": {"network": "inflated", "model": resnet, "frames": 4, "size": 32},
         },
+        "finetune": None,
         "model": dict.fromkeys(sizes, 8),
         "train": {"epochs": 3, "batch_size": 2, "learning_rate": 0.01},
         "compute": {"precision": "fp32", "gpus": 0},

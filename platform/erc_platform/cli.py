@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -18,6 +18,7 @@ StoreUri = Annotated[str, typer.Option("--store", envvar="ERC_STORE", help="The 
 Corpus = Annotated[str, typer.Option(help="The reader for --data.")]
 Only = Annotated[list[str] | None, typer.Option(metavar="FEATURE", help="Just these features, and what they read.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Just the first N dialogues.")]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Data-parallel workers.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe and the work still to do.")]
 
 SETTINGS: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
@@ -110,7 +111,7 @@ def train(
     corpus: Corpus = "meld",
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/<recipe>-<hash>]")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Train N seeds, into seed-<n>.")] = None,
-    workers: Annotated[int | None, typer.Option(min=1, metavar="N", help="Data-parallel workers.")] = None,
+    workers: Workers = None,
     dry_run: DryRun = False,
 ) -> None:
     """Extract what is missing, then train. The epoch is chosen on dev. Rerunning resumes."""
@@ -118,10 +119,30 @@ def train(
     from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
-    from erc_platform.reports.tables import show_runs
+    from erc_platform.reports.terminal import show_runs
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
     show_runs(workflows.train(settings, load_corpus(data, corpus), Store(store), out, seeds, dry_run), over_seeds=True)
+
+
+def finetune(
+    recipe: RecipeName,
+    data: Data,
+    overrides: Overrides = None,
+    store: StoreUri = DEFAULT_STORE,
+    corpus: Corpus = "meld",
+    out: Annotated[Path | None, typer.Option(help="A folder for a copy of the Weights, besides the store's.")] = None,
+    workers: Workers = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Fine-tune a recipe's text encoder on the train split, and publish it as Weights. Rerunning resumes."""
+    from erc_platform import workflows
+    from erc_platform.corpora import load_corpus
+    from erc_platform.features.store import Store
+    from erc_platform.recipe import load_recipe
+
+    settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
+    workflows.finetune(settings, load_corpus(data, corpus), Store(store), out, dry_run)
 
 
 def tune(
@@ -139,11 +160,45 @@ def tune(
     from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
-    from erc_platform.reports.tables import show_runs
+    from erc_platform.reports.terminal import show_runs
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"search.trials={trials}"] if trials else [])])
     show_runs(workflows.tune(settings, load_corpus(data, corpus), Store(store), out, dry_run))
 
 
-for _command in (demo, prepare, extract, train, tune):
+def study(
+    name: Annotated[str, typer.Argument(help="A built-in study's name, or a YAML file.")],
+    data: Data,
+    overrides: Overrides = None,
+    store: StoreUri = DEFAULT_STORE,
+    corpus: Corpus = "meld",
+    out: Annotated[Path | None, typer.Option(help="The study's folder. [default: studies/<name>-<hash>]")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Instead of the study's number.")] = None,
+    small: Annotated[bool, typer.Option("--small", help="Use the -small twins of the built-in recipes.")] = False,
+    only: Annotated[list[str] | None, typer.Option(metavar="ROW", help="Just this row; may be repeated.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Train a table's rows over seeds, and write it beside the paper's figures. Rerunning skips what is finished."""
+    from erc_platform import workflows
+    from erc_platform.corpora import load_corpus
+    from erc_platform.features.store import Store
+    from erc_platform.studies import load_study
+
+    table, recipes = load_study(name, overrides or [], small)
+    stem = Path(name).stem + "-small" * small
+    workflows.study(table, recipes, load_corpus(data, corpus), Store(store), stem, out, seeds, only or [], dry_run)
+
+
+def report(
+    sources: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="Runs, sweeps or studies.")],
+    out: Annotated[Path, typer.Option(help="A file that ends in .html, .md, .tex or .csv.")] = Path("report.html"),
+    split: Annotated[Literal["test", "dev"], typer.Option(help="Use dev while you are still choosing.")] = "test",
+) -> None:
+    """Write scores with error bars, paired tests against the first system, and each system's errors."""
+    from erc_platform import workflows
+
+    workflows.report(sources, [out], split)
+
+
+for _command in (demo, prepare, extract, finetune, train, tune, study, report):
     app.command()(_reporting(_command))

@@ -1,5 +1,8 @@
 """The errors that a user can mend."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """Bad input. The message names the file or key, the cause and the remedy; the command exits with status 2."""
@@ -11,3 +14,18 @@ def check_format(found: object, supported: int, source: object) -> None:
         raise UserError(
             f"{source} has format version {found}, and this release reads version {supported}. Upgrade erc-platform."
         )
+
+
+@contextmanager
+def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
+    """Words a failure to load pretrained models. Each library has its own exceptions for a wrong or damaged file."""
+    try:
+        yield
+    except Exception as error:
+        if not models or isinstance(error, MemoryError | ImportError) or "out of memory" in str(error):
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".:")
+        raise UserError(
+            f"features.{feature}: {' with '.join(models)} does not load as a {kind} model: {cause}. "
+            "Check the model's name and files."
+        ) from error

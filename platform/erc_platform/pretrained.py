@@ -1,7 +1,7 @@
 """Finds the files of a pretrained model, and their digest.
 
 A model's name is a path, a hub id (`org/name`, or `org/name/file` for one file, either with `@revision`), or a URL
-that ends in `#sha256=<hex>`. The folder in ERC_MODELS is searched before anything is downloaded.
+that ends in `#sha256=<hex>`, or a folder's URI in a store. ERC_MODELS is searched before anything is downloaded.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,15 +17,20 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from http.client import HTTPException
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import urlopen
+
+from pyarrow import fs
 
 from erc_platform import console
 from erc_platform.digests import cache_folder, digest, file_digests
 from erc_platform.errors import UserError
+from erc_platform.weights import Weights
 
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@]+\.\w+))?(?:@(?P<revision>.+))?")
 URL = re.compile(r"(?P<url>https?://[^#]+)#sha256=(?P<checksum>[0-9a-fA-F]{8,64})")
+STORE_URI = re.compile(r"(s3|gs|file)://.+")
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS_FILES = ["*.safetensors", "pytorch_model*.bin"]
 """In order of preference; a repository that has both forms gives only the first."""
@@ -38,6 +44,10 @@ class Pretrained:
     digest: str
     size: int
     revision: str | None = None
+
+    def describe(self) -> dict[str, Any]:
+        weights = Weights.at(self.path)
+        return {"name": self.name, "revision": self.revision, **({"finetuned": weights.summary()} if weights else {})}
 
     def on_this_node(self) -> Path:
         """The same bytes that the driver found, fetched first if this node lacks them."""
@@ -118,6 +128,8 @@ def _on_disk(name: str) -> Path | None:
     if url := URL.fullmatch(name):
         path = cache_folder() / url["checksum"] / _offline_name(name)
         return path if path.exists() else None
+    if STORE_URI.fullmatch(name):
+        return path if (path := _local_copy(name)).exists() else None
     if (path := Path(name).expanduser()).exists():
         return path
     hub = HUB_ID.fullmatch(name)
@@ -149,6 +161,8 @@ def _plan_download(name: str) -> Callable[[], Path]:
         return lambda: _download_url(
             url["url"], url["checksum"], cache_folder() / url["checksum"] / _offline_name(name)
         )
+    if STORE_URI.fullmatch(name):
+        return lambda: _download_folder(name, _local_copy(name))
     if "://" in name:
         raise ValueError("a URL must be http(s) and end in #sha256=<checksum>")
     if not (hub := HUB_ID.fullmatch(name)):
@@ -178,6 +192,23 @@ def _download_url(url: str, checksum: str, target: Path) -> Path:
         return partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _local_copy(uri: str) -> Path:
+    """Where a store's folder is cached. Its listing is in the name, so a folder that was replaced is fetched again."""
+    system, path = fs.FileSystem.from_uri(uri)
+    files = sorted((file.path, file.size, file.mtime_ns) for file in system.get_file_info(fs.FileSelector(path)))
+    return cache_folder() / digest([uri, files])[:32]
+
+
+def _download_folder(uri: str, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as staging:
+        (partial := Path(staging, "model")).mkdir()
+        fs.copy_files(uri, str(partial))
+        with suppress(OSError):  # Another process was first.
+            partial.rename(target)
+    return target
 
 
 @contextmanager

@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from erc_models.config import FeatureShape
-from erc_platform.errors import UserError, check_format
+from erc_platform.errors import UserError
 from erc_platform.recipe import Recipe, dump_recipe, load_recipe
+from erc_platform.records import read_record, write_record
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 FORMAT_VERSION = 1
-FILES = ("run.json", "recipe.yaml", "model.safetensors", "predictions.parquet", "metrics.json")
+FILES = ("run.json", "recipe.yaml", "model.safetensors", "utterances.parquet", "predictions.parquet", "metrics.json")
 """In the order in which they appear: the first says whose folder it is, and the last that it is whole."""
 
 
@@ -52,13 +53,11 @@ class Run:
         return model.eval()
 
 
-def read_record(path: Path, version: int) -> dict[str, Any]:
-    try:
-        record = json.loads(path.read_bytes())
-        check_format(record["format_version"], version, path)
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged, or was not written by erc. Choose another folder.") from error
-    return record
+def model_title(model: Mapping[str, Any]) -> str:
+    """Of an entry in a feature's `models`."""
+    if tuned := model.get("finetuned"):
+        return f"{tuned['base']['name']} fine-tuned by {tuned['context']}"
+    return model["name"]
 
 
 def finished_run(folder: Path, identity: str) -> Run | None:
@@ -78,6 +77,7 @@ def write_run(
     recipe: Recipe,
     record: Mapping[str, Any],
     weights: dict[str, Tensor],
+    utterances: pa.Table,
     predictions: pa.Table,
     metrics: Mapping[str, Any],
 ) -> Run:
@@ -88,9 +88,10 @@ def write_run(
         return run
     staging = folder / ".partial"
     staging.mkdir(parents=True, exist_ok=True)
-    (staging / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2))
+    write_record(staging / "run.json", FORMAT_VERSION, record)
     (staging / "recipe.yaml").write_text(dump_recipe(recipe), encoding="utf-8")
     (staging / "model.safetensors").write_bytes(save(weights))
+    pq.write_table(utterances, staging / "utterances.parquet")
     pq.write_table(predictions, staging / "predictions.parquet")
     (staging / "metrics.json").write_text(json.dumps(metrics, indent=2))
     for name in FILES:

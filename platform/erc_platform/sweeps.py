@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import random
 from dataclasses import asdict, dataclass, field
@@ -11,7 +10,7 @@ from typing import Any
 
 from erc_platform.errors import UserError
 from erc_platform.recipe import Recipe
-from erc_platform.runs import read_record
+from erc_platform.records import read_record, write_record
 
 FORMAT_VERSION = 1
 RECORD = "sweep.json"
@@ -66,15 +65,11 @@ class Sweep:
         self.trials[trial.number] = trial
         best = self.ranked()[0]
         record = {
-            "format_version": FORMAT_VERSION,
             "identity": self.identity,
             "best": None if best.error else best.number,
             "trials": [asdict(self.trials[number]) for number in sorted(self.trials)],
         }
-        self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / f".{RECORD}"
-        partial.write_text(json.dumps(record, indent=2))
-        partial.replace(self.folder / RECORD)
+        write_record(self.folder / RECORD, FORMAT_VERSION, record)
 
     def ranked(self) -> list[Trial]:
         """By dev score; the earlier trial wins a tie, and those that diverged come last."""

@@ -54,9 +54,9 @@ def test_a_submitted_job_extracts_real_clips_with_their_statuses(submit, sample,
     manifest = load_corpus(sample)
     chosen = tuple(d for d in manifest.dialogues if d[0].dialogue_id in ("train_4", "train_125", "dev_29"))
     write_manifest(replace(manifest, dialogues=chosen), tmp_path / "three.parquet")
-    job = ["jobs/extract_meld.py", "m2er-small", "ssean-small", "--only", "faces,compare"]
+    job = ["jobs/extract_meld.py", "ssean-small", "--only", "faces,compare"]
     job += ["--data", tmp_path / "three.parquet", "--store", tmp_path / "store"]
-    submit("--", *job)
+    submit("--", *job, "m2er-small")
 
     folders = sorted((tmp_path / "store" / "features").iterdir())
     assert [folder.name.partition("-")[0] for folder in folders] == ["compare", "faces"]

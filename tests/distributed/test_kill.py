@@ -11,7 +11,7 @@ from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_meld
 from erc_platform.runs import Run
 from erc_platform.training.data import load_split
-from erc_platform.training.loop import Fit
+from erc_platform.training.fit import Fit
 
 pytestmark = pytest.mark.ray
 

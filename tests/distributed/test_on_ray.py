@@ -6,26 +6,17 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import ray
 import tiny
 import torch
 from safetensors.torch import load_file
 from support import erc, refusal
 
 from erc_models.batch import collate
-from erc_platform.distributed.connect import start_embedded
 from erc_platform.runs import Run
 from erc_platform.training.data import load_split
-from erc_platform.training.loop import Fit
+from erc_platform.training.fit import Fit
 
-pytestmark = pytest.mark.ray
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    start_embedded(num_cpus=2, num_gpus=0)
-    yield
-    ray.shutdown()
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def test_a_row_for_each_utterance_with_its_status(case):
     extractor, dialogues = case
     rows = load(extractor)(dialogues)
     expected = ["ok"] * 18
-    if extractor.kind not in ("text", "elmo", "commonsense", "knowledge"):
+    if extractor.kind not in ("text", "tokens", "elmo", "commonsense", "knowledge"):
         expected[4], expected[8] = "absent", "unreadable"
     assert [row.status for row in rows] == expected
     for row in rows:

@@ -1,4 +1,5 @@
 import json
+import random
 
 import h5py
 import numpy as np
@@ -7,10 +8,11 @@ import torch
 from running import values
 from transformers import AutoModel, AutoTokenizer
 
-from erc_platform.extractors import Elmo, Text
+from erc_platform.extractors import Elmo, Text, Tokens
 from erc_platform.extractors.contract import Turn
 from erc_platform.extractors.elmo import split_words
 from erc_platform.extractors.networks.bilm import SENTENCE_END, SENTENCE_START, BiLM
+from erc_platform.extractors.passages import Reader
 
 TEXTS = ["Hi!", "Why don’t you ever call me back?", "Hi!", "NA"]
 
@@ -27,6 +29,38 @@ def test_text_is_the_mean_of_the_last_four_layers(models, pooling):
             hidden = network(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
         tokens = (hidden[2] + hidden[3] + hidden[4] + hidden[5])[0] / 4
         np.testing.assert_allclose(vector, tokens.mean(0) if pooling == "mean" else tokens[0], atol=1e-5)
+
+
+def test_in_dialogue_context_an_utterance_is_the_mean_of_its_tokens_in_one_sequence(models):
+    tokenizer, network = (kind.from_pretrained(models / "roberta") for kind in (AutoTokenizer, AutoModel))
+    lines = [f"{speaker}: {text}" for speaker, text in zip("ABAC", TEXTS, strict=True)]
+    tokens = tokenizer("</s>".join(lines), return_tensors="pt")
+    with torch.no_grad():
+        states = network(**tokens).last_hidden_state[0]
+    ends = [place + 1 for place, token in enumerate(tokens["input_ids"][0]) if token == tokenizer.sep_token_id]
+    expected = [states[start:end].mean(0) for start, end in zip([0, *ends], ends, strict=False)]
+    turns = [Turn(speaker, text) for speaker, text in zip("ABAC", TEXTS, strict=True)]
+    found = values(Text(model=str(models / "roberta"), context="dialogue", layers=1), turns)
+    np.testing.assert_allclose(found, torch.stack(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_dialogue_is_cut_between_turns_into_passages_that_fit(models, seed):
+    draw, reader = random.Random(seed), Reader(models / "roberta", max_tokens=256)
+    turns = [Turn("A", "</s>" + "x" * draw.choice([1, 20, 90, 900])) for _ in range(draw.randint(20, 200))]
+    passages = reader.passages(turns, "dialogue")
+    sequences = [[token for utterance in passage for token in utterance] for passage in passages]
+    assert sum(map(len, passages)) == len(turns) and 1 < len(passages) < len(turns) / 2
+    for passage, ids in zip(passages, sequences, strict=True):
+        assert len(ids) <= 510 and ids[0] == 0 and (ids.count(0), ids.count(2)) == (1, len(passage))
+    assert len(values(Text(model=str(models / "roberta"), context="dialogue"), turns)) == len(turns)
+
+
+def test_tokens_are_rows_of_the_embedding_table(models):
+    tokenizer, network = (kind.from_pretrained(models / "roberta") for kind in (AutoTokenizer, AutoModel))
+    ids = tokenizer.convert_tokens_to_ids(["Ġ", "H", "i"])
+    (found,) = values(Tokens(model=str(models / "roberta"), max_tokens=3), [Turn(text="Hi!")])
+    np.testing.assert_array_equal(found, network.embeddings.word_embeddings.weight[ids].detach())
 
 
 def test_very_long_text_is_cut(models):

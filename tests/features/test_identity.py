@@ -48,6 +48,8 @@ def test_every_setting_recomputes_its_feature_and_those_downstream(work, recipe_
     value, annotation = getattr(extractor, name), type(extractor).model_fields[name].annotation
     if get_origin(annotation) is Literal:
         other = next(option for option in get_args(annotation) if option != value)
+    elif value is None:
+        other = {"context": "dialogue", "pooling": "first"}[name]
     else:
         other = value + 1 if isinstance(value, int) else value / 2
     # Planning only hashes a model, so any file will do for the detector.
@@ -87,7 +89,7 @@ def test_automatic_precision_takes_what_is_stored_and_else_what_the_hardware_has
 @pytest.mark.parametrize(
     ("fields", "features"),
     [
-        ({"text": "Fixed."}, ["text", "elmo", "commonsense", "knowledge"]),
+        ({"text": "Fixed."}, ["text", "tokens", "elmo", "commonsense", "knowledge"]),
         ({"speaker": "Z"}, ["commonsense", "knowledge"]),
         ({"end": 0.3}, MEDIA_FEATURES),
         ({"region": [0, 0, 0.5, 1]}, ["faces", "face_frames", "face_cnn3d"]),
@@ -96,6 +98,12 @@ def test_automatic_precision_takes_what_is_stored_and_else_what_the_hardware_has
 )
 def test_an_edit_recomputes_one_dialogue_of_the_features_that_read_it(work, manifest, fields, features):
     assert work(data=edited(manifest, **fields)) == {name: ["train_0"] for name in features}
+
+
+def test_text_in_its_dialogue_depends_on_the_speakers(recipe_file, manifest, store):
+    recipe = tiny.recipe(recipe_file, "features.text.context=dialogue")
+    tiny.extract_here(recipe, manifest, store, ["text"])
+    assert len(tiny.passes(recipe, edited(manifest, speaker="Z"), store, ["text"])["text"].todo) == 1
 
 
 def test_clips_count_by_content_and_not_by_path(work, corpus, tmp_path):

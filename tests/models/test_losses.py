@@ -22,6 +22,12 @@ def test_focal_loss_equals_its_formula(gamma):
     assert float(focal_loss(logits, torch.tensor(labels), weights, gamma)) == pytest.approx(expected, rel=1e-5)
 
 
+def test_an_ensembles_loss_is_the_mean_of_its_members():
+    logits, weights, labels = torch.randn(3, 4, 5), torch.rand(5), torch.tensor([4, -1, 0, 2])
+    expected = sum(focal_loss(member, labels, weights, 2) for member in logits) / 3
+    torch.testing.assert_close(focal_loss(logits, labels, weights, 2), expected)
+
+
 @pytest.mark.parametrize("gamma", [0, 0.3, 2])
 def test_focal_loss_has_a_finite_gradient_when_certain(gamma):
     logits = torch.tensor([[200.0, 0.0], [0.0, 200.0]], requires_grad=True)

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from itertools import combinations
 
 import naive
@@ -6,11 +7,21 @@ import pytest
 import torch
 
 from erc_models.batch import Batch, Feature, collate
-from erc_models.config import MODALITIES, FeatureShape, M2ERConfig, SSEANConfig
+from erc_models.config import (
+    MODALITIES,
+    BcLSTMConfig,
+    DialogueRNNConfig,
+    EnsembleConfig,
+    FeatureShape,
+    M2ERConfig,
+    SSEANConfig,
+    TextCNNConfig,
+)
 from erc_models.layers import Standardize, fit_scalers
+from erc_models.losses import focal_loss
 
 INPUTS = {
-    "text": [FeatureShape("bert", 7), FeatureShape("elmo", 3)],
+    "text": [FeatureShape("bert", 7), FeatureShape("words", 3, sequence=True)],
     "audio": [FeatureShape("sound", 5)],
     "video": [FeatureShape("frames", 4, sequence=True)],
     "knowledge": [FeatureShape("knowledge", 7, sequence=True)],
@@ -21,10 +32,20 @@ CONFIGS = {
         text_size=6, audio_size=5, video_size=4, knowledge_size=9, emotion_size=3, hidden_size=8, frame_size=3
     ),
     "m2er": M2ERConfig(hidden_size=6, frame_size=3),
+    "ensemble": EnsembleConfig(hidden_size=6, frame_size=3, prior=0.7),
+    "text_cnn": TextCNNConfig(filter_size=4, utterance_size=9, frame_size=3),
+    "bclstm": BcLSTMConfig(filter_size=4, utterance_size=9, frame_size=3, hidden_size=7),
+    "dialogue_rnn": DialogueRNNConfig(filter_size=4, utterance_size=9, frame_size=3, hidden_size=7, state_size=5),
 }
 SUBSETS = [subset for size in (1, 2, 3) for subset in combinations(MODALITIES, size)]
 CASES = [(kind, subset) for kind in CONFIGS for subset in SUBSETS]
 CASES += [("ssean", (*subset, "knowledge")) for subset in SUBSETS if "text" in subset]
+for fusion in ("concat", "interaction"):
+    CONFIGS[f"m2er-{fusion}"] = replace(CONFIGS["m2er"], fusion=fusion)
+    CASES += [(f"m2er-{fusion}", roles) for roles in (("audio",), MODALITIES)]
+for part in ("screening", "speaker_identity", "speaker_vector", "scene_vector"):
+    CONFIGS[f"ssean-no-{part}"] = replace(CONFIGS["ssean"], **{part: False})
+    CASES += [(f"ssean-no-{part}", roles) for roles in (("text", "knowledge"), tuple(INPUTS))]
 every_model = pytest.mark.parametrize(("kind", "roles"), CASES, ids=[f"{k}-{'+'.join(r)}" for k, r in CASES])
 
 
@@ -34,7 +55,7 @@ def random_dialogue(draw, turns):
             return []
         if shape.name == "knowledge":
             return [torch.randn(shape.size).double() if draw.random() < 0.7 else None for _ in range(6)]
-        return [3 * torch.randn(shape.size).double() + 1 for _ in range(draw.randint(1, 5) if shape.sequence else 1)]
+        return [3 * torch.randn(shape.size).double() + 1 for _ in range(draw.randint(1, 7) if shape.sequence else 1)]
 
     return [{"speaker": draw.randrange(3), **{shape.name: steps(shape) for shape in SHAPES}} for _ in range(turns)]
 
@@ -43,7 +64,7 @@ def to_batch(dialogue, filler=0.0, spare=0):
     """Masked places hold `filler`, and `spare` more frames and turns are padded on."""
     features = {}
     for shape in SHAPES:
-        count = max(1, *(len(u[shape.name]) for u in dialogue)) + spare * (shape.name == "frames")
+        count = max(1, *(len(u[shape.name]) for u in dialogue)) + spare * (shape.name in ("frames", "words"))
         values = torch.full((len(dialogue), count, shape.size), filler, dtype=torch.float64)
         mask = torch.zeros(len(dialogue), count, dtype=torch.bool)
         for i, utterance in enumerate(dialogue):
@@ -61,7 +82,7 @@ def build(kind, roles, seed):
     dialogues = [random_dialogue(draw, turns) for turns in (6, 1, 9, 2, 1, 4)]
     inputs = {role: INPUTS[role] for role in roles}
     model = CONFIGS[kind].build(inputs, 5).double().eval()
-    for parameter in model.parameters():
+    for parameter in [*model.parameters(), *model.buffers(recurse=False)]:
         torch.nn.init.normal_(parameter, std=0.4)
     fit_scalers(model, [to_batch(dialogue) for dialogue in dialogues])
     return model, inputs, dialogues
@@ -71,7 +92,8 @@ def build(kind, roles, seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_equals_a_naive_loop_over_the_equations(kind, roles, seed):
     model, inputs, dialogues = build(kind, roles, seed)
-    expected = [getattr(naive, kind)(model.state_dict(), CONFIGS[kind], inputs, dialogue) for dialogue in dialogues]
+    loop = getattr(naive, CONFIGS[kind].kind)
+    expected = [loop(model.state_dict(), CONFIGS[kind], inputs, dialogue) for dialogue in dialogues]
     torch.testing.assert_close(model(collate([to_batch(dialogue) for dialogue in dialogues])), torch.cat(expected))
 
 
@@ -84,12 +106,43 @@ def test_no_output_depends_on_padding_or_batch_mates(kind, roles):
     torch.testing.assert_close(together, torch.cat([alone[i] for i in order]))
 
 
-@pytest.mark.parametrize(("kind", "roles"), [("ssean", tuple(INPUTS)), ("m2er", MODALITIES)])
+@pytest.mark.parametrize(("kind", "roles"), dict(CASES).items())
 def test_every_parameter_learns_even_with_rows_that_lack_everything(kind, roles):
-    model, _, dialogues = build(kind, roles, seed=1)
-    empty = [{"speaker": 0, **{shape.name: [] for shape in SHAPES}}]
-    model.train()(collate([to_batch(d, filler=float("nan")) for d in [*dialogues, empty]])).square().sum().backward()
-    assert [name for name, p in model.named_parameters() if not (p.grad.isfinite().all() and p.grad.any())] == []
+    empty, idle = [{"speaker": 0, **{shape.name: [] for shape in SHAPES}}], []
+    # At these widths one draw of the weights may leave a whole ReLU layer dead.
+    for seed in (1, 2):
+        model, _, dialogues = build(kind, roles, seed)
+        batch = collate([to_batch(dialogue, filler=float("nan")) for dialogue in [*dialogues, empty]])
+        model.train()(batch).square().sum().backward()
+        assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+        idle.append({name for name, parameter in model.named_parameters() if not parameter.grad.any()})
+    assert idle[0] & idle[1] == set()
+
+
+def test_an_ensemble_trusts_what_is_right_on_dev_and_not_what_was_right_on_train():
+    def split(memorised):
+        labels = torch.randint(3, (600,))
+        values = {
+            "memorised": 4 * torch.eye(3)[labels if memorised else torch.randint(3, (600,))],
+            "honest": torch.eye(3)[labels] + 0.6 * torch.randn(600, 3),
+        }
+        features = {name: Feature(v[:, None], torch.ones(600, 1, dtype=torch.bool)) for name, v in values.items()}
+        return Batch(features, torch.ones(1, 600, dtype=torch.bool), torch.zeros(600), labels)
+
+    torch.manual_seed(0)
+    train, dev, test = split(True), split(False), split(False)
+    inputs = {"text": [FeatureShape("memorised", 3)], "audio": [FeatureShape("honest", 3)]}
+    model = EnsembleConfig(hidden_size=8, dropout=0).build(inputs, 3)
+    model.count_classes([train])
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    for _ in range(60):
+        optimizer.zero_grad()
+        focal_loss(model(train), train.labels, torch.ones(3), 0).backward()
+        optimizer.step()
+    before = (model.eval()(test).argmax(dim=1) == test.labels).float().mean()
+    model.weigh([dev])
+    assert model.trust.tolist() == pytest.approx([0, 1], abs=0.2)
+    assert before < 0.5 and (model(test).argmax(dim=1) == test.labels).float().mean() > 0.75
 
 
 def test_scaler_equals_scikit_learns_on_real_steps_only():

@@ -3,9 +3,20 @@ import tiny
 import torch
 from sklearn.metrics import f1_score
 
+from erc_platform.training.checkpoints import restore_latest, save_to_store
 from erc_platform.training.data import load_split
 from erc_platform.training.evaluation import evaluate
-from erc_platform.training.loop import Diverged, Fit, best_epoch
+from erc_platform.training.fit import Fit
+from erc_platform.training.loop import Diverged, best_epoch
+from erc_platform.workflows.task import with_labels
+
+BASELINE = ["inputs={text: [tokens], video: [], knowledge: []}"]
+MODELS = {
+    "ssean": [],
+    "m2er": tiny.M2ER,
+    "ensemble": [*tiny.M2ER, "model={kind: ensemble, hidden_size: 8, frame_size: 4}"],
+    **{kind: [*BASELINE, f"model.kind={kind}"] for kind in ("text_cnn", "bclstm", "dialogue_rnn")},
+}
 
 
 @pytest.fixture
@@ -25,7 +36,7 @@ def finish(fit):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("model", [[], tiny.M2ER], ids=["ssean", "m2er"])
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_it_learns_and_keeps_the_best_dev_epoch(start, model, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -50,6 +61,37 @@ def test_resuming_gives_the_weights_of_an_uninterrupted_run(start, tmp_path):
     assert finish(second).history == whole.history != finish(start("train.epochs=4", "train.seed=1")[1]).history
     torch.testing.assert_close(second.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close(second.best, whole.best, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_seed_repeats_exactly(start, model):
+    first, again, other = (finish(start(*model, f"train.seed={seed}")[1]) for seed in (3, 3, 4))
+    assert first.history == again.history != other.history
+    torch.testing.assert_close(first.best, again.best, rtol=0, atol=0)
+
+
+def test_only_the_latest_whole_checkpoint_in_the_store_is_restored(start, store, tmp_path):
+    _, first = start()
+    restore_latest(first, store, "run")
+    for _ in range(2):
+        first.run_epoch()
+        save_to_store(first, store, "run")
+    folder = tmp_path / "store" / "scratch" / "run"
+    assert [path.name for path in folder.iterdir()] == ["epoch-000002"]
+    (folder / "epoch-000003").mkdir()
+    (folder / "epoch-000003" / "history.json").write_text("[")
+    _, second = start()
+    restore_latest(second, store, "run")
+    assert len(second.history) == 2 and finish(second).history == finish(first).history
+
+
+def test_ignored_labels_stay_as_context_and_leave_the_scores(recipe_file, manifest, filled_store):
+    recipe = tiny.recipe(recipe_file, "ignore_labels=[Joy, fear]")
+    experiment = tiny.experiment(recipe, with_labels(recipe, manifest), filled_store)
+    predictions, metrics = evaluate(experiment, finish(Fit.of(experiment)).best)
+    dev = [u.label for u in manifest.split("dev")]
+    assert 0 < metrics["dev"]["rows"] == len(dev) - dev.count("joy") < len(dev)
+    assert len(predictions) == 12 and "p_joy" not in predictions.column_names and len(metrics["dev"]["f1"]) == 5
 
 
 def test_patience_stops_after_so_many_epochs_without_gain(start):

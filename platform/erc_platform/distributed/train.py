@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread, current_thread, main_thread
+from time import monotonic
 from typing import Any
 
 import ray
 import ray.train
+import torch
 from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Queue
 from torch import Tensor
@@ -21,17 +23,20 @@ from torch import Tensor
 from erc_platform import console
 from erc_platform.distributed.capacity import Pool
 from erc_platform.errors import UserError
-from erc_platform.training.data import load_split
-from erc_platform.training.experiment import Experiment
-from erc_platform.training.loop import Fit, History, read_best
+from erc_platform.features.store import Store
+from erc_platform.training.loop import History, Loop, read_best
+from erc_platform.training.steps import keep_freed_memory
+
+SILENCE_SECONDS = 60
+Start = Callable[[torch.device], Loop]
 
 
-def train_on_ray(experiment: Experiment, name: str, pool: Pool) -> tuple[dict[str, Tensor], History]:
+def train_on_ray(start: Start, store: Store, name: str, pool: Pool) -> tuple[dict[str, Tensor], History]:
     """The best epoch's weights. Checkpoints go under `name` in the store, and the same name resumes from them."""
     # By default every report() waits two seconds for the controller's next poll.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
     logging.getLogger("ray.train").setLevel(logging.ERROR)
-    store, shared = experiment.store, ray.put(experiment.without_test())
+    shared = ray.put(start)
     with _printed() as say:
         trainer = TorchTrainer(
             lambda: _train_worker(ray.get(shared), say),
@@ -63,29 +68,36 @@ def train_on_ray(experiment: Experiment, name: str, pool: Pool) -> tuple[dict[st
                 signal.signal(signal.SIGINT, on_interrupt)
     assert result.checkpoint is not None
     with result.checkpoint.as_directory() as folder:
-        weights, history = read_best(Path(folder))
-        return {key: value.clone() for key, value in weights.items()}, history
+        return read_best(Path(folder))
 
 
-def _train_worker(experiment: Experiment, say: Callable[[str], None]) -> None:
-    recipe, labels = experiment.recipe, experiment.manifest.labels
-    train, dev = load_split(experiment, "train"), load_split(experiment, "dev")
-    fit = Fit(recipe, experiment.inputs, labels, train, dev, get_device())
+def _train_worker(start: Start, say: Callable[[str], None]) -> None:
+    keep_freed_memory()
+    fit = start(get_device())
     leads = ray.train.get_context().get_world_rank() == 0
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             fit.restore(Path(folder))
         if leads:
             say(f"Resuming after epoch {len(fit.history)}")
+    said = monotonic()
+
+    def on_step(done: int, total: int) -> None:
+        nonlocal said
+        if leads and monotonic() - said > SILENCE_SECONDS:
+            said = monotonic()
+            say(f"epoch {len(fit.history) + 1}: step {done} of {total}")
+
     while not fit.done:
-        epoch = fit.run_epoch()
+        epoch = fit.run_epoch(on_step)
+        said = monotonic()
         with tempfile.TemporaryDirectory() as folder:
             if leads:
                 fit.save(Path(folder))
             ray.train.report(epoch, ray.train.Checkpoint.from_directory(folder) if leads else None)
         if leads:
             say(
-                f"epoch {epoch['epoch']}/{recipe.train.epochs}: loss {epoch['loss']:.4f}, "
+                f"epoch {epoch['epoch']}/{fit.settings.epochs}: loss {epoch['loss']:.4f}, "
                 f"dev weighted F1 {100 * epoch['dev_weighted_f1']:.2f}"
             )
 

@@ -17,9 +17,6 @@ from erc_platform.recipe import override
 from erc_platform.sweeps import Trial
 from erc_platform.training.experiment import Experiment
 
-_loaded: dict[str, tuple[list, list]] = {}
-"""A reused actor keeps the train and dev features from trial to trial."""
-
 
 def tune_on_ray(experiment: Experiment, trials: Sequence[Trial], pool: Pool, finished: Callable[[Trial], None]) -> None:
     """Calls `finished` on the driver as each trial ends."""
@@ -63,14 +60,10 @@ def tune_on_ray(experiment: Experiment, trials: Sequence[Trial], pool: Pool, fin
 
 
 def _run_trial(config: dict[str, Any], experiment: Experiment, device: str) -> None:
-    from erc_platform.training.data import load_split
-    from erc_platform.training.loop import Diverged, Fit, best_epoch
+    from erc_platform.training.fit import Fit
+    from erc_platform.training.loop import Diverged, best_epoch
 
-    if experiment.data_identity not in _loaded:
-        _loaded.clear()
-        _loaded[experiment.data_identity] = load_split(experiment, "train"), load_split(experiment, "dev")
-    recipe = override(experiment.recipe, config["trial"]["settings"])
-    fit = Fit(recipe, experiment.inputs, experiment.manifest.labels, *_loaded[experiment.data_identity], device)
+    fit = Fit.of(replace(experiment, recipe=override(experiment.recipe, config["trial"]["settings"])), device)
     try:
         while not fit.done:
             fit.run_epoch()

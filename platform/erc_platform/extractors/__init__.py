@@ -9,5 +9,6 @@ from erc_platform.extractors.faces import Faces
 from erc_platform.extractors.knowledge import Knowledge
 from erc_platform.extractors.spectrogram import Spectrogram
 from erc_platform.extractors.text import Text
+from erc_platform.extractors.tokens import Tokens
 
-AnyExtractor = Faces | FaceFrames | FaceCnn3d | Spectrogram | ComParE | Text | Elmo | Commonsense | Knowledge
+AnyExtractor = Faces | FaceFrames | FaceCnn3d | Spectrogram | ComParE | Text | Tokens | Elmo | Commonsense | Knowledge

@@ -9,7 +9,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, StringConstraints
@@ -35,7 +36,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Turn:
-    """An utterance as an extractor sees it. Only the fields in its `reads` are filled, as only those are hashed."""
+    """An utterance as an extractor sees it. Only the fields in its `fields` are filled, as only those are hashed."""
 
     speaker: str = ""
     text: str = ""
@@ -84,6 +85,15 @@ class Extractor(BaseModel):
     def upstream(self) -> str | None:
         """The name of the feature that it reads."""
         return getattr(self, "input", None)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """`reads`, for an extractor whose settings decide it."""
+        return self.reads
+
+    def settled(self, models: Mapping[str, Path]) -> Self:
+        """With the settings filled in whose defaults depend on its models."""
+        return self
 
     def models(self) -> dict[str, str]:
         return {name: value for name in self.pretrained if (value := getattr(self, name)) is not None}

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 
-from erc_platform.extractors.contract import SEQUENCE, Extract, per_turn
+from erc_platform.extractors.contract import SEQUENCE, Extract, Turn, per_turn
 from erc_platform.extractors.runtime import Runtime
-from erc_platform.extractors.text import TextEncoder
+from erc_platform.extractors.text import Pooling, TextEncoder
 
 # The order of the six steps is the one that erc_models.ssean reads.
 SPEAKER_SENTENCES = {
@@ -54,16 +54,18 @@ def write_paragraphs(answers: Mapping[str, Sequence[str]]) -> list[str]:
 class Knowledge(TextEncoder):
     kind: Literal["knowledge"] = "knowledge"
     input: str = "commonsense"
+    pooling: Pooling = "mean"
 
     upstream_kinds: ClassVar = ("commonsense",)
     columns: ClassVar = {"paragraphs": pa.list_(pa.string()), "mask": pa.list_(pa.bool_()), "values": SEQUENCE}
+    shard_rows: ClassVar = 512
 
     def load(self, runtime: Runtime) -> Extract:
-        encode = self.load_encoder(runtime)
+        encode = self.load_encoder(runtime, "utterance", self.pooling)
 
         def compute(items: Iterator[list[str]]) -> Iterator[dict[str, Any]]:
             utterances = list(items)
-            vectors = iter(encode([paragraph for paragraphs in utterances for paragraph in paragraphs if paragraph]))
+            vectors = iter(encode([[Turn(text=text) for texts in utterances for text in texts if text]]))
             for paragraphs in utterances:
                 mask = [bool(paragraph) for paragraph in paragraphs]
                 present = np.stack([next(vectors) for _ in range(sum(mask))])

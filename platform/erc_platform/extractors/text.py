@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar, Literal
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import PositiveInt
 
-from erc_platform.extractors.contract import Extract, Extractor, ModelName, Turn, by_length, per_turn
+from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row, batched
 from erc_platform.extractors.runtime import Runtime, to_numpy
+from erc_platform.weights import Weights
+
+if TYPE_CHECKING:
+    from erc_models.encoder import Passage
+
+Context = Literal["utterance", "dialogue"]
+Pooling = Literal["mean", "first"]
+TURNS_TO_A_PASSAGE = 8
+"""Roughly; a batch size counts utterances."""
 
 
 class TextEncoder(Extractor):
@@ -18,46 +28,63 @@ class TextEncoder(Extractor):
     model: ModelName = "FacebookAI/roberta-large"
     layers: PositiveInt = 4
     """How many of the last hidden layers are averaged."""
-    pooling: Literal["mean", "first"] = "mean"
-    """The token mean suits a frozen encoder, and the first token a fine-tuned one."""
     max_tokens: PositiveInt = 256
 
     batch_sizes: ClassVar = (32, 256)
 
-    def load_encoder(self, runtime: Runtime) -> Callable[[Sequence[str]], list[np.ndarray]]:
-        import torch
-        from transformers import AutoModel
+    def load_encoder(
+        self, runtime: Runtime, context: Context, pooling: Pooling
+    ) -> Callable[[Dialogues], list[np.ndarray]]:
+        from erc_models.batch import collate
+        from erc_models.encoder import encode, passage_batch
+        from erc_platform.extractors.passages import Reader
 
-        from erc_platform.extractors.hugging_face import load_network, load_tokenizer
-
-        tokenizer = load_tokenizer(runtime.models["model"], padding_side="right")
-        network = runtime.place(load_network(AutoModel, runtime.models["model"]))
+        reader = Reader(runtime.models["model"], self.max_tokens)
+        network = runtime.place(reader.network)
         if self.layers > network.config.num_hidden_layers:
             raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
-        limit = min(self.max_tokens, tokenizer.model_max_length)
+        size = runtime.batch_size if context == "utterance" else max(runtime.batch_size // TURNS_TO_A_PASSAGE, 1)
 
-        def encode(texts: list[str]) -> np.ndarray:
-            # An utterance that spells "<s>" or "[SEP]" is still text.
-            tokens = tokenizer(
-                texts, padding=True, truncation=True, max_length=limit, split_special_tokens=True, return_tensors="pt"
-            ).to(runtime.device)
-            with runtime.inference():
-                hidden = network(**tokens, output_hidden_states=True).hidden_states
-            states = torch.stack(hidden[-self.layers :]).float().mean(dim=0)
-            if self.pooling == "first":
-                return to_numpy(states[:, 0])
-            mask = tokens["attention_mask"][..., None]
-            return to_numpy((states * mask).sum(dim=1) / mask.sum(dim=1))
+        def vectors(dialogues: Dialogues) -> list[np.ndarray]:
+            passages = [passage for turns in dialogues for passage in reader.passages(turns, context)]
+            found: dict[Passage, Sequence[np.ndarray]] = {}
+            for group in batched(sorted(set(passages), key=lambda p: (sum(map(len, p)), p)), size):
+                batch = collate([passage_batch(passage) for passage in group]).to(network.device)
+                with runtime.inference():
+                    rows = iter(to_numpy(encode(network, batch, self.layers, pooling)))
+                found.update({passage: [next(rows) for _ in passage] for passage in group})
+            return [vector for passage in passages for vector in found[passage]]
 
-        return lambda texts: by_length(texts, runtime.batch_size, encode)
+        return vectors
 
 
 class Text(TextEncoder):
     kind: Literal["text"] = "text"
+    context: Context | None = None
+    """Whether an utterance is read alone, or within its dialogue. By default as Weights were trained, or else alone."""
+    pooling: Pooling | None = None
+    """By default as Weights were trained, or else the mean of the utterance's tokens."""
 
-    reads: ClassVar = ("text",)
     shard_rows: ClassVar = 512
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("speaker", "text") if self.context == "dialogue" else ("text",)
+
+    def settled(self, models: Mapping[str, Path]) -> Self:
+        trained = weights.record if (weights := Weights.at(models["model"])) else {}
+        context, pooling = trained.get("context", "utterance"), trained.get("pooling", "mean")
+        return self.model_copy(update={"context": self.context or context, "pooling": self.pooling or pooling})
+
     def load(self, runtime: Runtime) -> Extract:
-        encode = self.load_encoder(runtime)
-        return per_turn(Turn.words, lambda texts: ({"values": vector} for vector in encode(list(texts))))
+        encode = self.load_encoder(runtime, self.context or "utterance", self.pooling or "mean")
+
+        def extract(dialogues: Dialogues) -> list[Row]:
+            vectors = iter(encode([[turn for turn in turns if turn.text.strip()] for turns in dialogues]))
+            return [
+                Row({"values": next(vectors)}) if turn.text.strip() else Row(status="absent", reason="no text")
+                for turns in dialogues
+                for turn in turns
+            ]
+
+        return extract

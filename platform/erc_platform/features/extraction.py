@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from erc_platform.corpora.manifest import Dialogue
-from erc_platform.errors import UserError
+from erc_platform.errors import UserError, loading
 from erc_platform.extractors.contract import Extract, Row, Turn
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.features.identity import Method
@@ -25,18 +25,8 @@ class ShardWriter:
         if not self.store.exists(self.method):
             raise UserError(f"A node cannot see the store {self.store.uri}. Use a shared folder or an s3:// URI.")
         paths = {field: model.on_this_node() for field, model in self.method.models.items()}
-        try:
+        with loading(self.method.name, self.method.extractor.kind, [m.name for m in self.method.models.values()]):
             return self.method.extractor.load(Runtime(paths, self.device, self.method.precision, self.batch_size))
-        except Exception as error:
-            # Each library has its own exceptions for a wrong or damaged file.
-            if not paths or isinstance(error, MemoryError | ImportError) or "out of memory" in str(error):
-                raise
-            names = " with ".join(model.name for model in self.method.models.values())
-            cause = str(error).strip().partition("\n")[0].rstrip(".:")
-            raise UserError(
-                f"features.{self.method.name}: {names} does not load as a {self.method.extractor.kind} model: "
-                f"{cause}. Check the model's name and files."
-            ) from error
 
     def __call__(self, dialogues: Sequence[Dialogue]) -> int:
         """Computes and stores the dialogues' rows, and returns how many they are."""

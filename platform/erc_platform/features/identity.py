@@ -49,14 +49,14 @@ class Method:
 
     def describe(self) -> dict[str, Any]:
         """The definition, with the names that its models went by."""
-        names = {field: {"name": model.name, "revision": model.revision} for field, model in self.models.items()}
+        names = {field: model.describe() for field, model in self.models.items()}
         return {"folder": self.folder, **self.definition, "models": names}
 
     def inputs(self, utterance: Utterance) -> dict[str, Any]:
         """All that the extractor is shown of a manifest row."""
         return {
             field: utterance.segment(field) if field in MEDIA else getattr(utterance, field)
-            for field in self.extractor.reads
+            for field in self.extractor.fields
         }
 
     def stem(self, dialogue: Dialogue) -> str:

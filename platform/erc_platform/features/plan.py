@@ -51,6 +51,7 @@ def plan(
     passes: dict[str, Pass] = {}
     for name, extractor in features.items():
         own = {field: models[f"features.{name}.{field}"] for field in extractor.models()}
+        extractor = extractor.settled({field: model.path for field, model in own.items()})
         upstream = passes[extractor.upstream].method if extractor.upstream else None
         allowed = ("fp32",) if not extractor.uses_bf16 else get_args(Precision) if callable(precision) else (precision,)
         methods = {p: Method(name, extractor, own, p, upstream) for p in allowed}

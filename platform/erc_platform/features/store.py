@@ -1,4 +1,4 @@
-"""The feature store: one Parquet file per dialogue, under one root that is a local folder or an S3 URI."""
+"""The store: features as one Parquet file per dialogue, and Weights, under a local folder or an S3 URI."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from erc_platform import weights
 from erc_platform.corpora.manifest import METADATA_KEY, Dialogue
 from erc_platform.errors import UserError, check_format
 from erc_platform.extractors.contract import Row
@@ -123,6 +124,26 @@ class Store:
             Row({name: record[name] for name in method.extractor.columns}, record["status"], record["reason"])
             for record in self.read(method, dialogue).to_pylist()
         ]
+
+    def weights(self, name: str) -> str | None:
+        """The path or URI of these Weights, if they are there whole."""
+        found = self.fs.get_file_info(f"{self.root}/weights/{name}/{weights.RECORD}").type == fs.FileType.File
+        return f"{self.uri.rstrip('/')}/weights/{name}" if found else None
+
+    def put_weights(self, name: str, source: Path) -> str:
+        """Never replaces published Weights. An object store cannot rename a folder, so there the record goes last."""
+        if not self.weights(name):
+            target = f"{self.root}/weights/{name}"
+            staging = f"{self.scratch}/{uuid.uuid4().hex}" if isinstance(self.fs, fs.LocalFileSystem) else target
+            self.fs.create_dir(f"{self.root}/weights")
+            self.fs.create_dir(staging)
+            for file in sorted(source.iterdir(), key=lambda file: file.name == weights.RECORD):
+                fs.copy_files(str(file), f"{staging}/{file.name}", destination_filesystem=self.fs)
+            if staging != target and self.weights(name):
+                self.fs.delete_dir(staging)
+            elif staging != target:
+                self.fs.move(staging, target)
+        return f"{self.uri.rstrip('/')}/weights/{name}"
 
     def _names(self, method: Method) -> set[str]:
         entries = self.fs.get_file_info(fs.FileSelector(self.folder(method), allow_not_found=True))

@@ -14,16 +14,18 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from erc_platform.errors import UserError
-from erc_platform.recipe.schema import Recipe
+from erc_platform.recipe.schema import FineTuning, Recipe
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 
 
-def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
-    """A built-in recipe's name or a YAML file, with dotted overrides such as `train.epochs=5`."""
-    path = _find(source, Path())
+def load_recipe(source: str, overrides: Sequence[str] = (), values: Sequence[tuple[str, Any]] = ()) -> Recipe:
+    """A built-in recipe's name or a YAML file, with `values` by dotted key, then overrides like `train.epochs=5`."""
+    path = find_recipe(source, Path())
     name = re.sub(r"[^\w.-]+", "-", path.stem).strip(".-") or "recipe"
     settings = _read(path, ())
+    for key, setting in values:
+        settings = _merge(settings, _nested(key, setting))
     for item in overrides:
         key, equals, value = item.partition("=")
         if not equals or not all(key.split(".")):
@@ -48,7 +50,7 @@ def dump_recipe(recipe: Recipe) -> str:
     return text.getvalue()
 
 
-def _find(source: str, folder: Path) -> Path:
+def find_recipe(source: str, folder: Path) -> Path:
     if source.lower() in BUILT_IN:
         return BUILT_IN[source.lower()]
     if (path := folder / Path(source).expanduser()).is_file():
@@ -59,17 +61,21 @@ def _find(source: str, folder: Path) -> Path:
 def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path in children:
         raise UserError(f"{path} extends itself. Break the circle.")
-    try:
-        settings = _parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
-    if not isinstance(settings, dict):
+    if not isinstance(settings := read_yaml(path), dict):
         raise UserError(f"{path} is not a recipe: it must hold keys such as `extends: ssean`.")
     if (parent := settings.pop("extends", None)) is None:
         return settings
-    inherited = _read(_find(str(parent), path.parent), (*children, path))
+    inherited = _read(find_recipe(str(parent), path.parent), (*children, path))
     inherited.pop("name", None)
-    return _merge(inherited, {key: value for key, value in settings.items() if value is not None})
+    # A section left empty changes nothing, but `finetune: null` asks for frozen encoders.
+    return _merge(inherited, {key: value for key, value in settings.items() if value is not None or key == "finetune"})
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def _parse(text: str | bytes, source: str) -> Any:
@@ -109,6 +115,8 @@ def _explain(problem: Any, settings: dict[str, Any]) -> str:
     tag = {"model": 1, "features": 2}.get(parts[0]) if parts else None
     kind = parts.pop(tag) if tag is not None and len(parts) > tag else None
     key = ".".join(parts)
+    if problem["type"] == "model_type" and len(parts) == 2 and parts[0] == "finetune":
+        return f"unknown key {key}. Settings go under a text feature's name, as in finetune.text.{parts[1]}."
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         known = _keys_beside(parts, kind)
         close = get_close_matches(parts[-1].lower(), known, n=1)
@@ -130,4 +138,6 @@ def _keys_beside(parts: list[str], kind: str | None) -> list[str]:
         return list(next(properties for properties in kinds if properties["kind"]["const"] == kind))
     if len(parts) == 1:
         return ["extends", *schema["properties"]]
+    if parts[0] == "finetune":
+        return list(FineTuning.model_fields)
     return list(schema["$defs"][schema["properties"][parts[0]]["$ref"].rpartition("/")[2]]["properties"])

@@ -43,17 +43,39 @@ class Inputs(Section):
         return list(dict.fromkeys(name for _, names in self for name in names))
 
 
-class Training(Section):
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Schedule(Section):
     epochs: PositiveInt = 30
     patience: PositiveInt | None = None
     """Stop after this many epochs with no better dev score."""
-    batch_size: PositiveInt = 64
-    """Dialogues to an update, over all workers."""
     learning_rate: PositiveFloat = 1e-4
     weight_decay: NonNegativeFloat = 0
     focal_gamma: NonNegativeFloat = 0
     class_weights: ClassWeights = "none"
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+
+class Training(Schedule):
+    batch_size: PositiveInt = 64
+    """Dialogues to an update, over all workers."""
+    seed: Seed = 0
+
+
+class FineTuning(Schedule):
+    epochs: PositiveInt = 4
+    learning_rate: PositiveFloat = 3e-5
+    weight_decay: NonNegativeFloat = 0.01
+    head_learning_rate: PositiveFloat = 5e-4
+    batch_tokens: PositiveInt = 700
+    """About so many tokens to an update, over all workers."""
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.08
+    """The share of training over which the rates rise; they then fall linearly to zero."""
+    frozen_layers: NonNegativeInt = 0
+    averaging: Annotated[float, Field(ge=0, le=1)] = 0.6
+    """The last share of training over which weights are averaged. The average is kept only if it wins on dev."""
+    seed: Seed | None = None
+    """By default train.seed, so that each seed of a run has its own encoder."""
 
 
 class Search(Section):
@@ -87,14 +109,27 @@ class Compute(Section):
 class Recipe(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
     features: dict[Name, Annotated[AnyExtractor, Field(discriminator="kind")]]
+    finetune: dict[Name, FineTuning] = {}
+    """The text features whose encoders are first fine-tuned on the train split."""
     inputs: Inputs
+    optional_inputs: tuple[Literal["audio", "video"], ...] = ()
+    """These are left out for a corpus that has no such files at all."""
+    ignore_labels: tuple[str, ...] = ()
     model: Annotated[ModelConfig, Field(discriminator="kind")]
     train: Training = Training()
     search: Search = Search()
     compute: Compute = Compute()
 
+    @field_validator("finetune", mode="before")
+    @classmethod
+    def _unless_null(cls, value: object) -> object:
+        return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value or {}
+
     @model_validator(mode="after")
     def _connected(self) -> Self:
+        texts = [name for name, extractor in self.features.items() if extractor.kind == "text"]
+        if wrong := [name for name in self.finetune if name not in texts]:
+            raise ValueError(f"finetune.{wrong[0]} is not a feature of kind text; those are {texts}")
         for name, extractor in self.features.items():
             if extractor.upstream is not None:
                 source = self.features.get(extractor.upstream)
@@ -113,4 +148,5 @@ class Recipe(Section):
             raise ValueError("inputs needs at least one of text, audio and video")
         if self.inputs.knowledge and (self.model.kind != "ssean" or not self.inputs.text or self.inputs.knowledge[1:]):
             raise ValueError("inputs.knowledge is one feature, for SSEAN with text to screen it by; else set it to []")
+        self.model.check_inputs([role for role, names in self.inputs if names])
         return self

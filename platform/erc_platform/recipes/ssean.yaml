@@ -6,6 +6,9 @@ features:
   compare: {kind: compare}
   faces: {kind: faces, crop: largest}
   face_cnn3d: {kind: face_cnn3d, input: faces, network: r3d_18}
+# The paper's figures rest on a fine-tuned encoder. With a fixed seed here, one encoder serves every seed of the head.
+finetune:
+  text: {learning_rate: 1e-5, seed: 0}
 inputs:
   text: [text]
   audio: [compare]

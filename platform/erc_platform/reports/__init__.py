@@ -1,1 +1,1 @@
-"""Tables of results."""
+"""Tables and pages of results."""

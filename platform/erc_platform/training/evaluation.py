@@ -14,6 +14,13 @@ from erc_platform.training.experiment import Experiment
 from erc_platform.training.steps import probabilities
 
 
+def utterances(experiment: Experiment) -> pa.Table:
+    """The dialogues that were scored, row for row as in the predictions, so that a report needs no corpus."""
+    rows = [u for split in ("dev", "test") for u in experiment.manifest.split(split)]
+    names = ("split", "dialogue_id", "utterance_id", "speaker", "text")
+    return pa.table({name: pa.array([getattr(u, name) for u in rows], pa.string()) for name in names})
+
+
 def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Table, dict[str, Any]]:
     """The predictions table, and the metrics by split."""
     labels = experiment.manifest.labels

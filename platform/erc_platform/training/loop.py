@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from erc_models.batch import UNLABELLED, Batch
-from erc_models.config import Inputs
-from erc_models.layers import fit_scalers
 from erc_models.losses import class_weights
 from erc_platform.errors import UserError
 from erc_platform.metrics import score
-from erc_platform.recipe import Recipe
+from erc_platform.recipe import Schedule
 from erc_platform.training.steps import backward, probabilities, rank_and_size
 
 History = list[dict[str, Any]]
@@ -35,30 +33,34 @@ def best_epoch(history: History) -> dict[str, Any]:
 
 
 def read_best(checkpoint: Path) -> tuple[dict[str, Tensor], History]:
-    return load_file(checkpoint / "best.safetensors"), json.loads((checkpoint / "history.json").read_bytes())
+    return read_tensors(checkpoint / "best.safetensors"), json.loads((checkpoint / "history.json").read_bytes())
 
 
-class Fit:
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    # Clones, because the loaded tensors map files that later checkpoints replace.
+    return {name: value.clone() for name, value in load_file(path).items()}
+
+
+class Loop:
+    """What training a classifier and fine-tuning an encoder share. Each says how it batches, steps and is judged."""
+
     def __init__(
         self,
-        recipe: Recipe,
-        inputs: Inputs,
+        settings: Schedule,
+        key: str,
+        seed: int,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
         labels: Sequence[str],
         train: Sequence[Batch],
         dev: Sequence[Batch],
-        device: torch.device | str = "cpu",
     ) -> None:
-        self.settings, self.labels, self.train, self.dev = recipe.train, labels, train, dev
-        torch.manual_seed(self.settings.seed)
-        self.model = recipe.model.build(inputs, len(labels))
-        fit_scalers(self.model, train)
-        self.model.to(device)
-        self.optimizer = torch.optim.Adam(
-            self.model.parameters(), self.settings.learning_rate, weight_decay=self.settings.weight_decay, fused=True
-        )
+        """`key` is the recipe's name for the settings."""
+        self.settings, self.key, self.seed, self.model, self.optimizer = settings, key, seed, model, optimizer
+        self.labels, self.train, self.dev = labels, train, dev
         train_labels = torch.cat([dialogue.labels for dialogue in train])
         counts = train_labels[train_labels != UNLABELLED].bincount(minlength=len(labels))
-        self.class_weights = class_weights(counts, self.settings.class_weights).to(device)
+        self.class_weights = class_weights(counts, settings.class_weights).to(next(model.parameters()).device)
         self.history: History = []
         self.best: dict[str, Tensor] = {}
 
@@ -67,48 +69,68 @@ class Fit:
         stale = len(self.history) - best_epoch(self.history)["epoch"] if self.history else 0
         return len(self.history) >= self.settings.epochs or stale >= (self.settings.patience or math.inf)
 
-    def run_epoch(self) -> dict[str, Any]:
-        epoch, size = len(self.history) + 1, self.settings.batch_size
+    def run_epoch(self, on_step: Callable[[int, int], None] = lambda done, total: None) -> dict[str, Any]:
+        epoch = len(self.history) + 1
         # Randomness is a function of the seed and the epoch, so a checkpoint needs no generator's state.
-        random = np.random.default_rng([self.settings.seed, epoch])
-        order = random.permutation(len(self.train))
+        random = np.random.default_rng([self.seed, epoch])
+        batches = self.batches(random)
         torch.manual_seed(int(random.integers(2**62)) + rank_and_size()[0])
 
         self.model.train()
         losses = []
-        for start in range(0, len(order), size):
-            dialogues = [self.train[index] for index in order[start : start + size]]
-            losses.append(backward(self.model, dialogues, self.class_weights, self.settings.focal_gamma))
-            self.optimizer.step()
+        for index, batch in enumerate(batches):
+            losses.append(backward(self.model, batch, self.class_weights, self.settings.focal_gamma))
+            self._require_finite(math.isfinite(losses[-1]))
+            self.step(index, (epoch - 1 + (index + 0.5) / len(batches)) / self.settings.epochs)
+            on_step(index + 1, len(batches))
 
-        predicted = probabilities(self.model, self.dev, len(self.labels))
-        if not (math.isfinite(sum(losses)) and predicted.isfinite().all()):
-            raise Diverged(f"Training diverged in epoch {epoch}. Lower train.learning_rate.")
-        truth = torch.cat([dialogue.labels for dialogue in self.dev])
-        dev = score(truth.numpy(), predicted.argmax(dim=1).numpy(), self.labels)
-        self.history.append({"epoch": epoch, "loss": sum(losses) / len(losses), "dev_weighted_f1": dev["weighted_f1"]})
+        scores, weights = self.judge()
+        self.history.append({"epoch": epoch, "loss": sum(losses) / len(losses), **scores})
         if best_epoch(self.history)["epoch"] == epoch:
-            self.best = self._weights()
+            self.best = weights
         return self.history[-1]
+
+    def batches(self, random: np.random.Generator) -> list[list[Batch]]:
+        raise NotImplementedError
+
+    def step(self, index: int, progress: float) -> None:
+        """Apply the gradients of the epoch's `index`th batch; `progress` runs from 0 to 1 over all the epochs."""
+        self.optimizer.step()
+
+    def judge(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The epoch's scores, and the weights that earned them."""
+        return {"dev_weighted_f1": self.weighted_f1(self.dev)}, self.weights()
+
+    def weighted_f1(self, dialogues: Sequence[Batch]) -> float:
+        predicted = probabilities(self.model, dialogues, len(self.labels))
+        self._require_finite(bool(predicted.isfinite().all()))
+        truth = torch.cat([dialogue.labels for dialogue in dialogues])
+        return score(truth.numpy(), predicted.argmax(dim=1).numpy(), self.labels)["weighted_f1"]
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of all that training changes."""
+        frozen = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
+        return {
+            name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items() if name not in frozen
+        }
 
     def save(self, checkpoint: Path) -> None:
         state = self.optimizer.state_dict()["state"]
         moments = {f"{index}.{name}": value.cpu() for index, entry in state.items() for name, value in entry.items()}
-        save_file(self._weights(), checkpoint / "model.safetensors")
+        save_file(self.weights(), checkpoint / "model.safetensors")
         save_file(self.best, checkpoint / "best.safetensors")
         save_file(moments, checkpoint / "optimizer.safetensors")
         (checkpoint / "history.json").write_text(json.dumps(self.history))
 
     def restore(self, checkpoint: Path) -> None:
-        # Clones, because the loaded tensors map files that later checkpoints replace.
-        best, self.history = read_best(checkpoint)
-        self.best = {name: value.clone() for name, value in best.items()}
-        self.model.load_state_dict(load_file(checkpoint / "model.safetensors"))
+        self.best, self.history = read_best(checkpoint)
+        self.model.load_state_dict(self.model.state_dict() | load_file(checkpoint / "model.safetensors"))
         state: dict[int, dict[str, Tensor]] = {}
-        for key, value in load_file(checkpoint / "optimizer.safetensors").items():
+        for key, value in read_tensors(checkpoint / "optimizer.safetensors").items():
             index, name = key.split(".")
-            state.setdefault(int(index), {})[name] = value.clone()
+            state.setdefault(int(index), {})[name] = value
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
 
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
+    def _require_finite(self, finite: bool) -> None:
+        if not finite:
+            raise Diverged(f"Training diverged in epoch {len(self.history) + 1}. Lower {self.key}.learning_rate.")

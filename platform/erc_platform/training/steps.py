@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -13,6 +15,15 @@ from erc_models.batch import UNLABELLED, Batch, collate
 from erc_models.losses import focal_loss
 
 EVALUATION_BATCH = 32
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so on a CPU every step would fault its gradients' pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def rank_and_size() -> tuple[int, int]:
@@ -33,18 +44,20 @@ def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamm
     """
     rank, size = rank_and_size()
     rows = sum(int((dialogue.labels != UNLABELLED).sum()) for dialogue in dialogues)
-    parameters = list(model.parameters())
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     model.zero_grad()
     loss = weights.new_zeros(())
     if share := sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]:
         batch = collate(share).to(weights.device)
         loss = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
         loss.backward()
-    parts = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
-    *gradients, total = _summed(torch.cat([*parts, loss.detach()[None]])).split([*map(len, parts), 1])
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    if size > 1:
+        parts = [gradient.flatten() for gradient in gradients]
+        *gradients, loss = _summed(torch.cat([*parts, loss.detach()[None]])).split([*map(len, parts), 1])
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient.view_as(parameter)
-    return float(total)
+    return float(loss.detach())
 
 
 @torch.no_grad()

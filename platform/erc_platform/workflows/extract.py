@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from erc_platform import console
 from erc_platform.corpora.manifest import MEDIA, Manifest
@@ -16,20 +14,13 @@ from erc_platform.extractors.runtime import Precision, best_precision
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.plan import Pass, in_order, model_names, plan
 from erc_platform.features.store import Store
-from erc_platform.pretrained import locate
+from erc_platform.pretrained import Pretrained, locate
 from erc_platform.recipe import Compute, Recipe, dump_recipe
-from erc_platform.reports.tables import show_coverage, show_work
-from erc_platform.workflows.outputs import check_folder
-
-if TYPE_CHECKING:
-    from erc_platform.distributed.capacity import Capacity
-
-
-def capacity(compute: Compute) -> Capacity:
-    """Connects to Ray, which is imported only here."""
-    from erc_platform.distributed.capacity import Capacity
-
-    return Capacity.of_cluster(compute)
+from erc_platform.reports.terminal import show_coverage, show_work
+from erc_platform.training.encoder_job import EncoderJob
+from erc_platform.workflows.checks import capacity, check_store
+from erc_platform.workflows.finetune import encoder_jobs, publish
+from erc_platform.workflows.task import with_labels, with_media
 
 
 @cache
@@ -50,7 +41,11 @@ class Extraction:
     recipe: Recipe
     manifest: Manifest
     store: Store
+    names: Sequence[str]
+    models: Mapping[str, Pretrained]
     passes: Sequence[Pass]
+    waiting: Mapping[str, EncoderJob]
+    """The features that have no pass yet, since their encoders are still to be fine-tuned."""
 
     @classmethod
     def plan(
@@ -62,24 +57,38 @@ class Extraction:
         limit: int | None = None,
         dry_run: bool = False,
     ) -> Extraction:
-        if "://" not in store.uri:
-            check_folder(Path(store.uri), "--store")
+        check_store(store)
         features = in_order(recipe.features, only or recipe.inputs.names())
-        media = [medium for medium in MEDIA if any(medium in extractor.reads for extractor in features.values())]
+        media = [medium for medium in MEDIA if any(medium in extractor.fields for extractor in features.values())]
         for medium in media:
             require_media(manifest, medium)
         compute = recipe.compute
         if compute.gpus and not dry_run:
             capacity(compute)
         models = locate(model_names(features))
+        jobs = encoder_jobs(recipe, models, manifest)
+        published = {name: address for name, job in jobs.items() if (address := store.weights(job.folder))}
+        models |= locate({f"features.{name}.model": address for name, address in published.items()})
+        waiting = {name: job for name, job in jobs.items() if name not in published}
+
         manifest = replace(manifest, dialogues=manifest.dialogues[:limit]).with_digests(media)
         hardware = _local_precision if dry_run else lambda: _cluster_precision(compute)
         precision = hardware if compute.precision == "auto" else compute.precision
-        return cls(recipe, manifest, store, plan(features, models, manifest.dialogues, store, precision))
+        ready = {name: extractor for name, extractor in features.items() if name not in waiting}
+        passes = plan(ready, models, manifest.dialogues, store, precision)
+        return cls(recipe, manifest, store, list(features), models, passes, waiting)
+
+    def finetuned(self) -> Extraction:
+        """Fine-tunes the encoders that it waits for, and plans their features too."""
+        for job in self.waiting.values():
+            publish(job, self.store, self.recipe.compute)
+        return self.plan(self.recipe, self.manifest, self.store, self.names) if self.waiting else self
 
     def show(self) -> None:
         console.say(dump_recipe(self.recipe))
         show_work(self.passes, self.manifest)
+        for name, job in self.waiting.items():
+            console.say(f"Still to do for {name}: fine-tune {job.base.name}, then extract every dialogue")
 
     def run(self, quiet_if_done: bool = False) -> list[Coverage]:
         self.store.check_writable()
@@ -112,12 +121,16 @@ def extract(
     if unknown := [name for name in only if name not in known]:
         raise UserError(f"--only {unknown[0]} is not a feature of the recipe. Choose from: {', '.join(known)}.")
     extractions = [
-        Extraction.plan(recipe, manifest, store, wanted, limit, dry_run)
-        for recipe in recipes
+        Extraction.plan(recipe, with_labels(recipe, manifest), store, wanted, limit, dry_run)
+        for recipe in (recipes if only else [with_media(recipe, manifest) for recipe in recipes])
         if (wanted := [name for name in only if name in recipe.features] if only else recipe.inputs.names())
     ]
     for extraction in extractions:
         if dry_run:
             extraction.show()
-        else:
+        elif limit:
             extraction.run()
+            for name in extraction.waiting:
+                console.say(f"--limit left out {name}, whose encoder is not fine-tuned yet. Run `erc finetune` first.")
+        else:
+            extraction.finetuned().run()

@@ -9,8 +9,8 @@ from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import Manifest, read_manifest, write_manifest
 from erc_platform.corpora.survey import survey
 from erc_platform.errors import UserError
-from erc_platform.reports.tables import show_manifest
-from erc_platform.workflows.outputs import check_folder
+from erc_platform.reports.terminal import show_manifest
+from erc_platform.workflows.checks import check_folder
 
 
 def prepare(corpus: str, path: Path, out: Path, **options: object) -> Manifest:

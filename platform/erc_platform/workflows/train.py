@@ -5,20 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from erc_platform import console
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.digests import digest
-from erc_platform.errors import UserError
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe, override
 from erc_platform.runs import Run, finished_run, write_run
 from erc_platform.training.experiment import Experiment
-from erc_platform.workflows.extract import Extraction, capacity
-from erc_platform.workflows.outputs import check_folder
+from erc_platform.weights import Weights
+from erc_platform.workflows.checks import capacity, check_folder, require_labels
+from erc_platform.workflows.extract import Extraction
+from erc_platform.workflows.task import with_labels, with_media
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from erc_platform.training.loop import History
 
 
 def train(
@@ -34,33 +42,56 @@ def train(
     check_folder(out or parent, "--out")
     if (recipe.compute.workers > 1 or recipe.compute.threads) and not dry_run:
         capacity(recipe.compute).workers()
-    extraction, experiment = plan_experiment(recipe, manifest, store, dry_run)
-    out = out or parent / f"{recipe.name}-{experiment.identity[:8]}"
-    experiments = {out: experiment}
-    if seeds:
-        numbers = range(recipe.train.seed, recipe.train.seed + seeds)
-        experiments = {
-            out / f"seed-{n}": replace(experiment, recipe=override(recipe, {"train.seed": n})) for n in numbers
-        }
-    unfinished = [folder for folder, each in experiments.items() if not finished_run(folder, each.identity)]
+    extractions = plan_seeds(recipe, manifest, store, seeds or 1, dry_run)
     if dry_run:
-        extraction.show()
+        extractions[0].show()
+    else:
+        if out:
+            for extraction in extractions:
+                _finished(extraction, _folder(out, extraction, seeds))
+        extractions[0] = extractions[0].finetuned()
+    if not out:
+        name = "<hash>" if extractions[0].waiting else experiment_of(extractions[0]).identity[:8]
+        out = parent / f"{recipe.name}-{name}"
+    folders = [_folder(out, extraction, seeds) for extraction in extractions]
+    unfinished = [folder for folder, each in zip(folders, extractions, strict=True) if not _finished(each, folder)]
+    if dry_run:
         console.say(f"Runs still to train: {', '.join(map(str, unfinished)) or 'none'}")
         return []
 
-    coverages = extract_for_training(extraction)
-    return [run_experiment(each, folder, coverages) for folder, each in experiments.items()]
+    runs = []
+    for folder, extraction in zip(folders, extractions, strict=True):
+        extraction = extraction.finetuned()
+        runs.append(run_experiment(experiment_of(extraction), folder, extract_for_training(extraction)))
+    return runs
 
 
-def plan_experiment(recipe: Recipe, manifest: Manifest, store: Store, dry_run: bool) -> tuple[Extraction, Experiment]:
-    for split in ("train", "dev"):
-        if not any(u.label for u in manifest.split(split)):
-            raise UserError(
-                f"{manifest.source} has no labelled {split} row. Give it train rows, and dev rows to choose the epoch."
-            )
-    extraction = Extraction.plan(recipe, manifest, store, dry_run=dry_run)
+def _folder(out: Path, extraction: Extraction, seeds: int | None) -> Path:
+    return out / f"seed-{extraction.recipe.train.seed}" if seeds else out
+
+
+def _finished(extraction: Extraction, folder: Path) -> Run | None:
+    """Refuses a folder that holds another run, as any must be whose encoder is not in the store."""
+    return finished_run(folder, "" if extraction.waiting else experiment_of(extraction).identity)
+
+
+def plan_seeds(recipe: Recipe, manifest: Manifest, store: Store, seeds: int, dry_run: bool) -> list[Extraction]:
+    """The checked features of a run for each seed from train.seed on."""
+    recipe, manifest = with_media(recipe, manifest), with_labels(recipe, manifest)
+    require_labels(manifest)
+    first = Extraction.plan(recipe, manifest, store, dry_run=dry_run)
+    for key, model in first.models.items():
+        if weights := Weights.at(model.path):
+            weights.require_unseen(manifest, key)
+    others = [override(recipe, {"train.seed": recipe.train.seed + n}) for n in range(1, seeds)]
+    if any(settings.seed is None for settings in recipe.finetune.values()):
+        return [first, *(Extraction.plan(other, manifest, store, dry_run=dry_run) for other in others)]
+    return [first, *(replace(first, recipe=other) for other in others)]
+
+
+def experiment_of(extraction: Extraction) -> Experiment:
     methods = {step.method.name: step.method for step in extraction.passes}
-    return extraction, Experiment(recipe, extraction.manifest, store, methods)
+    return Experiment(extraction.recipe, extraction.manifest, extraction.store, methods)
 
 
 def extract_for_training(extraction: Extraction) -> list[Coverage]:
@@ -75,18 +106,31 @@ def run_experiment(experiment: Experiment, folder: Path, coverages: Sequence[Cov
         console.say(f"{folder} is already finished", stderr=True)
         return run
     from erc_platform.distributed.train import train_on_ray
-    from erc_platform.training.evaluation import evaluate
+    from erc_platform.training.fit import Fit
+
+    pool = capacity(experiment.recipe.compute).workers()
+    console.say(f"Training {folder} ({pool.size} on {pool.device})", stderr=True)
+    start = partial(Fit.of, experiment.without_test())
+    weights, history = train_on_ray(start, experiment.store, checkpoints_name(experiment, folder), pool)
+    return finish_run(experiment, folder, coverages, weights, history)
+
+
+def checkpoints_name(experiment: Experiment, folder: Path) -> str:
+    return f"train-{digest([experiment.identity, str(folder.resolve())])[:16]}"
+
+
+def finish_run(
+    experiment: Experiment, folder: Path, coverages: Sequence[Coverage], weights: dict[str, Tensor], history: History
+) -> Run:
+    """Scores the chosen weights, writes the run, and removes its checkpoints."""
+    from erc_platform.training.evaluation import evaluate, utterances
     from erc_platform.training.loop import best_epoch
 
-    recipe, store = experiment.recipe, experiment.store
-    pool = capacity(recipe.compute).workers()
-    console.say(f"Training {folder} ({pool.size} on {pool.device})", stderr=True)
-    checkpoints = f"train-{digest([experiment.identity, str(folder.resolve())])[:16]}"
-    weights, history = train_on_ray(experiment, checkpoints, pool)
     record = {
         "identity": experiment.identity,
         "corpus": experiment.manifest.corpus,
         "labels": experiment.manifest.labels,
+        "dialogues": {split: len(experiment.manifest.split(split).dialogues) for split in SPLITS},
         "inputs": {role: [asdict(shape) for shape in shapes] for role, shapes in experiment.inputs.items()},
         "features": {
             c.method.name: {**c.method.describe(), "rows": {split: dict(c.statuses(split)) for split in SPLITS}}
@@ -96,7 +140,7 @@ def run_experiment(experiment: Experiment, folder: Path, coverages: Sequence[Cov
         "history": history,
         "versions": {package: version(package) for package in ("erc-platform", "torch", "transformers", "ray")},
     }
-    run = write_run(folder, recipe, record, weights, *evaluate(experiment, weights))
+    run = write_run(folder, experiment.recipe, record, weights, utterances(experiment), *evaluate(experiment, weights))
     with suppress(OSError):
-        store.fs.delete_dir(f"{store.scratch}/{checkpoints}")
+        experiment.store.fs.delete_dir(f"{experiment.store.scratch}/{checkpoints_name(experiment, folder)}")
     return run

@@ -11,12 +11,11 @@ from erc_platform.digests import digest
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe, override
-from erc_platform.reports.tables import show_sweep
+from erc_platform.reports.terminal import show_sweep
 from erc_platform.runs import Run
 from erc_platform.sweeps import Sweep, Trial, propose
-from erc_platform.workflows.extract import capacity
-from erc_platform.workflows.outputs import check_folder
-from erc_platform.workflows.train import extract_for_training, plan_experiment, run_experiment
+from erc_platform.workflows.checks import capacity, check_folder
+from erc_platform.workflows.train import experiment_of, extract_for_training, plan_seeds, run_experiment
 
 
 def tune(
@@ -29,7 +28,15 @@ def tune(
 ) -> list[Run]:
     """Returns the winner's run; none on a dry run. Rerunning skips finished trials, and more trials extend it."""
     check_folder(out or parent, "--out")
-    extraction, experiment = plan_experiment(recipe, manifest, store, dry_run)
+    (extraction,) = plan_seeds(recipe, manifest, store, 1, dry_run)
+    if extraction.waiting and out:
+        Sweep.open(out, identity="")  # Any sweep there had another encoder.
+    if extraction.waiting and dry_run:
+        extraction.show()
+        console.say(f"Trials still to run: all {recipe.search.trials}")
+        return []
+    extraction = extraction.finetuned()
+    recipe, experiment = extraction.recipe, experiment_of(extraction)
     identity = digest([experiment.identity, recipe.search.model_dump(mode="json", exclude={"trials"})])
     sweep = Sweep.open(out or parent / f"{recipe.name}-{identity[:8]}", identity)
     todo = [trial for trial in propose(recipe) if trial.number not in sweep.trials]

@@ -13,8 +13,9 @@ from erc_platform.corpora.survey import Problem
 from erc_platform.extractors.contract import Status
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.plan import Pass
-from erc_platform.runs import Run
+from erc_platform.runs import Run, model_title
 from erc_platform.sweeps import Sweep
+from erc_platform.weights import Weights
 
 EXAMPLES = 5
 
@@ -84,11 +85,25 @@ def show_runs(runs: Sequence[Run], over_seeds: bool = False) -> None:
     header = ["run", "epoch", "dev weighted F1", "test weighted F1", "test macro F1", "test accuracy"]
     console.table("Results in percent, at the epoch chosen on dev", header, rows)
     features = (feature for run in runs for feature in run.record["features"].values())
-    names = dict.fromkeys(model["name"] for feature in features for model in feature["models"].values())
+    names = dict.fromkeys(model_title(model) for feature in features for model in feature["models"].values())
     console.say(f"Pretrained models: {', '.join(names) or 'none'}")
     for name, feature in runs[0].record["features"].items():
         if masked := sum(n for counts in feature["rows"].values() for status, n in counts.items() if status != "ok"):
             console.say(f"Masked: {masked} rows lack {name}")
+
+
+def show_weights(weights: Weights) -> None:
+    record = weights.record
+    rows = [
+        [
+            f"{epoch['epoch']}{' (kept)' if epoch['epoch'] == record['epoch'] else ''}",
+            f"{epoch['loss']:.4f}",
+            *map(_percent, (epoch["train_weighted_f1"], epoch["dev"]["latest"], epoch["dev"].get("averaged"))),
+        ]
+        for epoch in record["history"]
+    ]
+    title = f"{record['base']['name']} fine-tuned by {record['context']}: weighted F1 in percent"
+    console.table(title, ["epoch", "loss", "sample of train", "dev", "dev, averaged weights"], rows)
 
 
 def show_sweep(sweep: Sweep) -> None:

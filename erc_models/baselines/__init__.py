@@ -1,0 +1,1 @@
+"""The baselines that M2ER is compared with."""

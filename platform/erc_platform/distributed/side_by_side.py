@@ -1,0 +1,55 @@
+"""Trains many runs at once. Each is a Ray task that calls the loop directly, and leaves its features for the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from time import monotonic
+
+import ray
+from torch import Tensor
+
+from erc_platform.distributed.capacity import Pool
+from erc_platform.errors import UserError
+from erc_platform.training.checkpoints import restore_latest, save_to_store
+from erc_platform.training.experiment import Experiment
+from erc_platform.training.fit import Fit
+from erc_platform.training.loop import History
+from erc_platform.training.steps import keep_freed_memory
+
+CHECKPOINT_SECONDS = 30
+"""Most epochs are shorter than writing a checkpoint."""
+
+Outcome = tuple[dict[str, Tensor], History] | UserError
+
+
+def train_side_by_side(experiments: Mapping[str, Experiment], pool: Pool) -> Iterator[tuple[str, Outcome]]:
+    """Each one's best weights as it ends. Its key names its checkpoints in the store, and the same key resumes it."""
+    task = ray.remote(num_cpus=pool.cpus, num_gpus=pool.gpus, max_calls=0)(_train)
+    waiting = list(experiments)
+    running: dict[ray.ObjectRef, str] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < pool.size:
+                name = waiting.pop(0)
+                running[task.options(name=name).remote(experiments[name].without_test(), name, pool.device)] = name
+            (ended,), _ = ray.wait(list(running))
+            yield running.pop(ended), ray.get(ended)
+    finally:
+        for reference in running:
+            ray.cancel(reference, force=True)
+
+
+def _train(experiment: Experiment, name: str, device: str) -> Outcome:
+    keep_freed_memory()
+    store, saved = experiment.store, monotonic()
+    try:
+        fit = Fit.of(experiment, device)
+        restore_latest(fit, store, name)
+        while not fit.done:
+            fit.run_epoch()
+            if monotonic() - saved > CHECKPOINT_SECONDS:
+                save_to_store(fit, store, name)
+                saved = monotonic()
+    except UserError as error:
+        return error
+    return fit.best, fit.history

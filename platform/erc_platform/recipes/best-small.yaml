@@ -1,0 +1,7 @@
+# `best` on small models.
+extends: best
+features:
+  text: {model: FacebookAI/roberta-base}
+  face_frames: {model: timm/resnet18.a1_in1k}
+finetune:
+  text: {learning_rate: 4e-5}

@@ -1,0 +1,3 @@
+# The DialogueRNN baseline, on the text-CNN's utterance vectors.
+extends: text-cnn
+model: {kind: dialogue_rnn}

@@ -1,0 +1,27 @@
+"""The JSON file that says what a stored folder is, and in which format version."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from erc_platform.errors import UserError, check_format
+
+
+def read_record(path: Path, version: int) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(record["format_version"], version, path)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or was not written by erc. Choose another folder.") from error
+    return record
+
+
+def write_record(path: Path, version: int, record: Mapping[str, Any]) -> None:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}")
+    partial.write_text(json.dumps({"format_version": version, **record}, indent=2))
+    partial.replace(path)

@@ -1,0 +1,96 @@
+"""A report's tables as Markdown, LaTeX and CSV. Names and labels are the user's, and stay text in each."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+from erc_platform.reports.summary import Summary, Table
+
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    # After the \\ that ends a row, these would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
+}
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&~$#]|\b_+|_+\b", lambda m: "".join(f"\\{c}" for c in m[0]), " ".join(text.split()))
+
+
+def as_markdown(summary: Summary) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(map(_markdown, cells))} |"
+
+    blocks = [f"# {_markdown(summary.title)}", *(f"**Note:** {_markdown(caveat)}" for caveat in summary.caveats())]
+    for table in summary.tables():
+        rule = "|---|" + ("---|" if table.prose else "--:|") * (len(table.header) - 1)
+        blocks += [f"## {_markdown(table.title)}", "\n".join([line(table.header), rule, *map(line, table.rows)])]
+        blocks += [_markdown(table.note)] if table.note else []
+    return "\n\n".join(blocks) + "\n"
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(str.maketrans(LATEX))
+
+
+def _latex_table(table: Table, caption: str) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(map(_latex, cells)) + r" \\"
+
+    count = len(table.header)
+    columns = rf"p{{{1 / count:.2f}\linewidth}}" * count if table.prose else "l" + "r" * (count - 1)
+    body = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.header), r"\midrule", *map(line, table.rows)]
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_latex(caption)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+    )
+
+
+def as_latex(summary: Summary) -> str:
+    tables = [
+        _latex_table(table, " ".join([f"{summary.title}. {table.title}.", table.note, *summary.caveats()]))
+        for table in summary.tables()
+    ]
+    return "\n\n".join([r"% Needs \usepackage{booktabs,graphicx}", *tables]) + "\n"
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return round(value, 4) if isinstance(value, float) else value
+
+
+def as_csv(summary: Summary) -> str:
+    """One row for each system, with every figure as a plain number."""
+    names = list(dict.fromkeys(name for result in [*summary.measured, *summary.results] for name in result.figures))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["system", "split", *names, "reference", "models", "protocol", "coverage", "note"])
+    for result in summary.results:
+        system = result.system
+        about = [system.models(), system.protocol(), system.coverage(summary.split)] if system.runs else [""] * 3
+        note = " ".join(summary.caveats()) if system.runs else f"not measured: {system.missing}"
+        reference = summary.reference if "gain" in result.figures else ""
+        figures = map(result.figures.get, names)
+        writer.writerow(map(_cell, [system.name, summary.split, *figures, reference, *about, note]))
+    return text.getvalue()

@@ -1,0 +1,183 @@
+"""A report's figures, and the tables that every format shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import mean, stdev
+from typing import Any
+
+from erc_platform.errors import UserError
+from erc_platform.reports.statistics import RESAMPLES, Difference, Outcomes
+from erc_platform.reports.systems import System
+
+METRICS = {"weighted_f1": "Weighted F1", "macro_f1": "Macro F1", "micro_f1": "Micro F1", "accuracy": "Accuracy"}
+NONE = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    prose: bool = False
+    """Its cells are sentences, not figures."""
+
+
+@dataclass(frozen=True)
+class Result:
+    system: System
+    outcomes: Outcomes | None
+    figures: dict[str, Any]
+    """Flat and in percent, with a mean over seeds under a metric's name and its deviation under `<name>_sd`."""
+
+    def show(self, name: str) -> str:
+        if (value := self.figures.get(name)) is None:
+            return NONE
+        deviation = self.figures.get(f"{name}_sd")
+        return f"{value:.2f}" if deviation is None else f"{value:.2f} ± {deviation:.2f}"
+
+    def span(self, name: str, sign: str = "") -> str:
+        low, high = self.figures.get(f"{name}_low"), self.figures.get(f"{name}_high")
+        return NONE if low is None else f"{low:{sign}.2f} to {high:{sign}.2f}"
+
+
+def _spread(name: str, values: Sequence[float]) -> dict[str, float | None]:
+    return {name: 100 * mean(values), f"{name}_sd": 100 * stdev(values) if len(values) > 1 else None}
+
+
+def _measure(system: System, outcomes: Outcomes, reference: Outcomes) -> dict[str, Any]:
+    scores = outcomes.scores()
+    figures: dict[str, Any] = {"seeds": len(scores), "rows": scores[0]["rows"]}
+    for metric in METRICS:
+        figures |= _spread(metric, [each[metric] for each in scores])
+    figures["weighted_f1_low"], figures["weighted_f1_high"] = (100 * bound for bound in outcomes.interval())
+    figures |= _spread("dev_weighted_f1", [run.metrics["dev"]["weighted_f1"] for run in system.runs])
+    figures["ensemble_weighted_f1"] = 100 * outcomes.ensemble()["weighted_f1"] if len(scores) > 1 else None
+    for label in outcomes.labels:
+        figures |= _spread(f"f1[{label}]", [each["f1"][label] for each in scores])
+    for name, value in (("shift", 1), ("steady", 0)):
+        part = outcomes.scores(outcomes.shifts == value)
+        figures[f"{name}_rows"] = part[0]["rows"]
+        for metric in ("weighted_f1", "accuracy") if part[0]["rows"] else ():
+            figures |= _spread(f"{name}_{metric}", [each[metric] for each in part])
+    if outcomes is not reference and outcomes.pairs_with(reference):
+        gap = Difference.between(outcomes, reference)
+        figures |= {"gain": 100 * gap.mean, "gain_low": 100 * gap.low, "gain_high": 100 * gap.high, "p": gap.p}
+    return figures
+
+
+def _quote(paper: dict[str, Any]) -> dict[str, Any]:
+    figures = {f"paper_{name}": value for name, value in paper.items() if name != "f1"}
+    return figures | {f"paper_f1[{label}]": value for label, value in paper.get("f1", {}).items()}
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    split: str
+    results: Sequence[Result]
+    reference: str
+
+    @classmethod
+    def of(cls, loaded: tuple[str, Sequence[System]], split: str) -> Summary:
+        title, systems = loaded
+        outcomes = {system.name: Outcomes.of(system.runs, split) for system in systems if system.runs}
+        if not outcomes:
+            raise UserError(f"{title} has no row whose runs are all finished. Rerun `erc study` to finish them.")
+        reference = next((s.name for s in systems if s.reference and s.runs), next(iter(outcomes)))
+        results = []
+        for system in systems:
+            figures = _measure(system, outcomes[system.name], outcomes[reference]) if system.runs else {}
+            quoted = _quote(system.paper) if split == "test" else {}
+            results.append(Result(system, outcomes.get(system.name), figures | quoted))
+        return cls(title, split, results, reference)
+
+    @property
+    def measured(self) -> list[Result]:
+        return [result for result in self.results if result.outcomes]
+
+    def caveats(self) -> list[str]:
+        sizes = [(len(r.outcomes.rows), r.system.paper_rows) for r in self.results if r.outcomes]
+        notes = [
+            f"This test split has {own:,} utterances and the paper's {paper:,}, so the figures are not comparable."
+            for own, paper in sizes
+            if self.split == "test" and paper not in (None, own)
+        ]
+        if self.split == "dev":
+            notes.append("Epochs and weights were chosen on dev, so these scores are optimistic.")
+        notes += [
+            f"{r.system.name} was scored on other rows or labels than {self.reference}, so the two are not comparable."
+            for r in self.measured
+            if r.system.name != self.reference and "gain" not in r.figures
+        ]
+        return list(dict.fromkeys(notes))
+
+    def tables(self) -> list[Table]:
+        tables = [self.scores_table(), self._paired(), self._by_class(), self._shifts(), self._systems()]
+        return [table for table in tables if table.rows]
+
+    def scores_table(self) -> Table:
+        columns = {"paper_weighted_f1": "Paper", **{key: METRICS[key] for key in list(METRICS)[1:]}}
+        columns |= {"paper_accuracy": "Paper's accuracy", "ensemble_weighted_f1": "Seed ensemble"}
+        columns |= {"dev_weighted_f1": "Dev"} if self.split == "test" else {}
+        shown = [key for key in columns if any(result.figures.get(key) is not None for result in self.results)]
+        rows = [
+            [
+                result.system.name,
+                str(result.figures.get("seeds", NONE)),
+                result.show("weighted_f1") if result.outcomes else f"not measured: {result.system.missing}",
+                result.span("weighted_f1"),
+                *map(result.show, shown),
+            ]
+            for result in self.results
+        ]
+        note = (
+            f"Mean ± standard deviation over seeds. The interval is from {RESAMPLES:,} bootstrap resamples of the "
+            "dialogues and the seeds. Columns that name no metric are weighted F1."
+        )
+        header = ["System", "Seeds", "Weighted F1", "95% interval", *(columns[key] for key in shown)]
+        return Table(f"Scores on {self.split}, in percent", header, rows, note)
+
+    def _paired(self) -> Table:
+        rows = [
+            [r.system.name, f"{r.figures['gain']:+.2f}", r.span("gain", "+"), f"{r.figures['p']:.3f}"]
+            for r in self.measured
+            if "gain" in r.figures
+        ]
+        note = (
+            "Points of weighted F1, by a two-sided bootstrap that gives both systems the same dialogues. "
+            "p is not corrected for the number of comparisons, and a system with one seed shows no variance over seeds."
+        )
+        return Table(f"Paired test against {self.reference}", ["System", "Difference", "95% interval", "p"], rows, note)
+
+    def _by_class(self) -> Table:
+        labels = list(dict.fromkeys(label for r in self.results if r.outcomes for label in r.outcomes.labels))
+        rows = [
+            [f"{result.system.name}{suffix}", *cells]
+            for result in self.results
+            for prefix, suffix in (("", ""), ("paper_", " (paper)"))
+            if set(cells := [result.show(f"{prefix}f1[{label}]") for label in labels]) != {NONE}
+        ]
+        return Table("F1 by class", ["System", *labels], rows)
+
+    def _shifts(self) -> Table:
+        rows = [
+            [r.system.name]
+            + [
+                cell
+                for name in ("shift", "steady")
+                for cell in (str(r.figures[f"{name}_rows"]), r.show(f"{name}_weighted_f1"), r.show(f"{name}_accuracy"))
+            ]
+            for r in self.measured
+        ]
+        header = ["System", "Shifts", "Weighted F1", "Accuracy", "No shift", "Weighted F1", "Accuracy"]
+        note = "A shift is an utterance whose label differs from that of the same speaker's previous one."
+        return Table("Emotion shifts", header, rows, note)
+
+    def _systems(self) -> Table:
+        systems = [result.system for result in self.measured]
+        rows = [[s.name, s.models(), s.protocol(), s.coverage(self.split)] for s in systems]
+        header = ["System", "Models", "Protocol", f"Rows of {self.split} with each input"]
+        return Table("What was measured", header, rows, prose=True)

@@ -1,0 +1,109 @@
+"""Reads what a report compares. A system is one setting, with a run for each of its seeds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from erc_platform import studies, sweeps
+from erc_platform.errors import UserError
+from erc_platform.records import read_record
+from erc_platform.runs import Run, model_title
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    runs: Sequence[Run] = ()
+    missing: str | None = None
+    """Why it has no runs."""
+    paper: dict[str, Any] = field(default_factory=dict)
+    paper_rows: int | None = None
+    reference: bool = False
+    trials: int = 0
+    """How many settings it was chosen from."""
+
+    def models(self) -> str:
+        recipe, features = self.runs[0].recipe(), self.runs[0].record["features"]
+        parts = [f"{name}: {model_title(m)}" for name, feature in features.items() for m in feature["models"].values()]
+        parts += [f"{name}: openSMILE ComParE 2016" for name, f in features.items() if f["kind"] == "compare"]
+        return "; ".join([recipe.model.kind, *parts])
+
+    def protocol(self) -> str:
+        record, recipe = self.runs[0].record, self.runs[0].recipe()
+        sizes = ", ".join(f"{count:,} {split}" for split, count in record["dialogues"].items())
+        parts = [f"{record['corpus']} with {sizes} dialogues", f"{len(record['labels'])} labels"]
+        if recipe.ignore_labels:
+            parts[-1] += f" ({' and '.join(recipe.ignore_labels)} only as context)"
+        seeds = [str(run.recipe().train.seed) for run in self.runs]
+        parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")
+        if len(seeds) > 1 and (encoders := [_encoders(run) for run in self.runs])[0]:
+            parts[-1] += ", sharing one fine-tuning" if len(set(encoders)) == 1 else ", each with its own fine-tuning"
+        parts.append(f"epoch{f' and best of {self.trials} trials' if self.trials else ''} chosen on dev")
+        return "; ".join(parts)
+
+    def coverage(self, split: str) -> str:
+        record, parts = self.runs[0].record, []
+        for role, shapes in record["inputs"].items():
+            for name in (shape["name"] for shape in shapes):
+                counts = Counter(record["features"][name]["rows"][split])
+                parts.append(f"{role}{f' ({name})' if name != role else ''} {counts['ok']:,} of {counts.total():,}")
+        return "; ".join(parts)
+
+
+def _encoders(run: Run) -> tuple[str, ...]:
+    models = (model for feature in run.record["features"].values() for model in feature["models"].values())
+    return tuple(model["finetuned"]["identity"] for model in models if "finetuned" in model)
+
+
+def load_systems(sources: Sequence[Path]) -> tuple[str, list[System]]:
+    """A title, and the systems in runs, folders of seeds, sweeps and studies."""
+    loaded = [(folder, *_load(folder.expanduser())) for folder in dict.fromkeys(sources)]
+    names = Counter(system.name for _, _, systems in loaded for system in systems)
+    systems = [
+        replace(system, name=f"{system.name} ({folder})") if names[system.name] > 1 else system
+        for folder, _, systems in loaded
+        for system in systems
+    ]
+    return loaded[0][1] if len(loaded) == 1 else "Comparison", systems
+
+
+def _load(folder: Path) -> tuple[str, list[System]]:
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder (from {Path.cwd()}). Give the folder of a run, a sweep or a study.")
+    if (folder / studies.RECORD).exists():
+        record = read_record(folder / studies.RECORD, studies.FORMAT_VERSION)
+        return record["title"], [_row(folder, row, record) for row in record["rows"]]
+    if (folder / sweeps.RECORD).exists():
+        trials = len(read_record(folder / sweeps.RECORD, sweeps.FORMAT_VERSION)["trials"])
+        runs = _runs(folder / "best")
+        name = f"{runs[0].recipe().name}, tuned"
+        return name, [System(name, runs, trials=trials)]
+    runs = _runs(folder)
+    return runs[0].recipe().name, [System(runs[0].recipe().name, runs)]
+
+
+def _row(folder: Path, row: dict[str, Any], record: dict[str, Any]) -> System:
+    """A row with seeds still to run, or that failed, has no figure: a mean of the survivors would flatter it."""
+    done = [path for path in row["runs"] if (folder / path / "metrics.json").exists()]
+    missing = row["missing"] if done == row["runs"] else f"{len(done)} of {len(row['runs'])} runs finished"
+    runs = [] if missing else [Run.load(folder / path) for path in done]
+    reference = row["name"] == record["reference"]
+    return System(row["name"], runs, missing, row["paper"] or {}, record["test_rows"], reference)
+
+
+def _runs(folder: Path) -> list[Run]:
+    if (folder / "run.json").exists():
+        return [Run.load(folder)]
+    seeds = [path for path in folder.glob("seed-*") if path.name.removeprefix("seed-").isdecimal()]
+    if not seeds:
+        raise UserError(f"{folder} holds no finished run. Give the folder of a run, a sweep or a study.")
+    runs = [Run.load(path) for path in sorted(seeds, key=lambda path: int(path.name.removeprefix("seed-")))]
+    unseeded: dict[str, Any] = {"train": {"seed"}, "name": True, "compute": True, "search": True}
+    settings = [run.recipe().model_dump(exclude=unseeded) for run in runs]
+    if other := next((run for run, each in zip(runs, settings, strict=True) if each != settings[0]), None):
+        raise UserError(f"{runs[0].folder} and {other.folder} differ in more than the seed. Name each by itself.")
+    return runs

@@ -1,0 +1,56 @@
+"""Everything that decides a fine-tuning's result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from erc_platform.corpora.manifest import Manifest
+from erc_platform.digests import digest
+from erc_platform.extractors.text import Context, Pooling, Text
+from erc_platform.pretrained import Pretrained
+from erc_platform.recipe import FineTuning, Recipe
+
+
+@dataclass(frozen=True)
+class EncoderJob:
+    feature: str
+    base: Pretrained
+    context: Context
+    pooling: Pooling
+    max_tokens: int
+    settings: FineTuning
+    seed: int
+    precision: str
+    manifest: Manifest
+    """Train and dev alone."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, feature: str, base: Pretrained, manifest: Manifest) -> EncoderJob:
+        text, settings = recipe.features[feature], recipe.finetune[feature]
+        assert isinstance(text, Text)
+        context = text.context or "utterance"
+        pooling = text.pooling or ("first" if context == "utterance" else "mean")
+        seed = recipe.train.seed if settings.seed is None else settings.seed
+        known = replace(manifest, dialogues=tuple(d for d in manifest.dialogues if d[0].split != "test"))
+        return cls(feature, base, context, pooling, text.max_tokens, settings, seed, recipe.compute.precision, known)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "context": self.context,
+            "pooling": self.pooling,
+            "max_tokens": self.max_tokens,
+            "settings": {**self.settings.model_dump(mode="json"), "seed": self.seed},
+            "labels": self.manifest.labels,
+        }
+
+    @cached_property
+    def identity(self) -> str:
+        rows = [[u.split, u.dialogue_id, u.speaker, u.text, u.label] for u in self.manifest]
+        return digest([self.base.digest, self.describe(), rows])
+
+    @property
+    def folder(self) -> str:
+        """Under the store's `weights`."""
+        return f"text-{self.identity[:16]}"

@@ -1,0 +1,49 @@
+"""What commands check before any long work."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from erc_platform.corpora.manifest import Manifest
+from erc_platform.errors import UserError
+from erc_platform.features.store import Store
+from erc_platform.recipe import Compute
+
+if TYPE_CHECKING:
+    from erc_platform.distributed.capacity import Capacity
+
+
+def capacity(compute: Compute) -> Capacity:
+    """Connects to Ray, which is imported only now."""
+    from erc_platform.distributed.capacity import Capacity
+
+    return Capacity.of_cluster(compute)
+
+
+def require_labels(manifest: Manifest) -> None:
+    for split in ("train", "dev"):
+        if not any(u.label for u in manifest.split(split)):
+            raise UserError(
+                f"{manifest.source} has no labelled {split} row. Give it train rows, and dev rows to choose the epoch."
+            )
+
+
+def check_store(store: Store) -> None:
+    if "://" not in store.uri:
+        check_folder(Path(store.uri), "--store")
+
+
+def check_folder(folder: Path, option: str) -> None:
+    """It must be possible to create the folder, and it must outlast the job."""
+    if any(part.endswith(":") for part in folder.parts[:1]) and len(folder.parts) > 1:
+        raise UserError(f"{option} must be a local path, not a URI.")
+    full = folder.resolve()
+    existing = next(path for path in (full, *full.parents) if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise UserError(f"{folder} cannot be written: {existing} is not a writable folder. Choose another {option}.")
+    if "working_dir_files" in full.parts:
+        raise UserError(
+            f"{folder} is inside the job's working directory, which Ray deletes. Give {option} as an absolute path."
+        )

@@ -1,0 +1,38 @@
+"""Fits a recipe and a corpus to each other."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from erc_platform import console
+from erc_platform.corpora.manifest import Manifest
+from erc_platform.errors import UserError
+from erc_platform.recipe import Recipe, override
+
+
+def with_labels(recipe: Recipe, manifest: Manifest) -> Manifest:
+    """Rows with a label that the recipe ignores stay as context, and leave the loss and the scores."""
+    if not (ignored := {label.casefold() for label in recipe.ignore_labels}):
+        return manifest
+    known = {label.casefold() for label in manifest.labels}
+    if unknown := sorted(ignored - known):
+        raise UserError(f"ignore_labels names {unknown[0]}, but the labels are {', '.join(manifest.labels)}.")
+    if len(known - ignored) < 2:
+        raise UserError("ignore_labels leaves fewer than two labels. Keep at least two.")
+    labels = tuple(label for label in manifest.labels if label.casefold() not in ignored)
+    dialogues = tuple(tuple(u if u.label in labels else replace(u, label=None) for u in d) for d in manifest.dialogues)
+    return replace(manifest, labels=labels, dialogues=dialogues)
+
+
+def lacking(recipe: Recipe, manifest: Manifest) -> list[str]:
+    """The media among the recipe's inputs of which the corpus names no file at all."""
+    media = [medium for medium in ("audio", "video") if getattr(recipe.inputs, medium)]
+    return [medium for medium in media if not any(getattr(u, f"{medium}_path") for u in manifest)]
+
+
+def with_media(recipe: Recipe, manifest: Manifest) -> Recipe:
+    """Without the optional inputs that the corpus lacks."""
+    if not (left_out := [medium for medium in lacking(recipe, manifest) if medium in recipe.optional_inputs]):
+        return recipe
+    console.say(f"{manifest.source} has no {' or '.join(left_out)}, so {recipe.name} goes without.", stderr=True)
+    return override(recipe, {f"inputs.{medium}": [] for medium in left_out})
