@@ -1,4 +1,4 @@
-"""DialogueRNN in its bidirectional form with attention. Listeners' states stay as they are."""
+"""DialogueRNN in its bidirectional form, with no attention over the emotion states. Listeners' states do not change."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from erc_models.baselines.text_cnn import UtteranceEncoder
 from erc_models.batch import Batch
 from erc_models.config import DialogueRNNConfig, Inputs
-from erc_models.layers import masked_softmax
 
 
 class Direction(nn.Module):
@@ -53,12 +52,9 @@ class DialogueRNN(nn.Module):
         super().__init__()
         self.utterances = UtteranceEncoder(config, inputs)
         self.ahead, self.behind = (Direction(config, self.utterances.size) for _ in range(2))
-        self.attention = nn.Linear(2 * config.hidden_size, 2 * config.hidden_size, bias=False)
         self.dense = nn.Linear(2 * config.hidden_size, config.hidden_size)
         self.dropout = nn.Dropout(config.dropout)
         self.classifier = nn.Linear(config.hidden_size, classes)
-        # From a random start every turn attends to all alike, and so nothing tells a dialogue's turns apart.
-        nn.init.eye_(self.attention.weight)
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits [N, classes]."""
@@ -68,6 +64,4 @@ class DialogueRNN(nn.Module):
         mirror = first_plus_last - torch.arange(len(utterances), device=lengths.device)
         ahead = self.ahead(batch, utterances, batch.speakers)
         behind = self.behind(batch, utterances[mirror], batch.speakers[mirror])[mirror]
-        emotions = batch.pad(torch.cat([ahead, behind], dim=-1))
-        shares = masked_softmax(self.attention(emotions) @ emotions.mT, batch.turns[:, None])
-        return self.classifier(self.dropout(self.dense((shares @ emotions)[batch.turns]).relu()))
+        return self.classifier(self.dropout(self.dense(torch.cat([ahead, behind], dim=-1)).relu()))

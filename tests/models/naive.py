@@ -226,6 +226,4 @@ def dialogue_rnn(w, config, inputs, dialogue):
         return result
 
     pairs = zip(emotions("ahead", dialogue), emotions("behind", dialogue[::-1])[::-1], strict=True)
-    states = [torch.cat(pair) for pair in pairs]
-    attended = [attend(linear(w, "attention", e), states, 2 * config.hidden_size) for e in states]
-    return torch.stack([linear(w, "classifier", linear(w, "dense", e).relu()) for e in attended])
+    return torch.stack([linear(w, "classifier", linear(w, "dense", torch.cat(pair)).relu()) for pair in pairs])

@@ -120,11 +120,11 @@ def test_the_schedule_and_the_average_follow_their_definitions(job, monkeypatch)
     assert loop.model.head[1].weight.equal(heads[-1])
 
 
-def test_an_epoch_takes_every_passage_once(job):
+def test_an_epoch_takes_every_utterance_once_and_short_ones_weigh_no_less(job):
     loop = FineTune(job())
     batches = loop.batches(np.random.default_rng(0))
     assert sorted(id(passage) for batch in batches for passage in batch) == sorted(map(id, loop.train))
-    assert 1 < len(batches) < len(loop.train) == 18
+    assert sorted(map(len, batches)) == [2, 4, 4, 4, 4]
 
 
 def test_the_identity_covers_what_is_learnt_from_and_nothing_of_test(job, manifest):

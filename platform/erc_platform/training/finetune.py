@@ -57,6 +57,7 @@ def _build(job: EncoderJob, bf16: bool) -> tuple[Reader, UtteranceClassifier]:
 class FineTune(Loop):
     def __init__(self, job: EncoderJob, device: torch.device | str = "cpu") -> None:
         self.tuning = settings = job.settings
+        self.context = job.context
         precision = best_precision(torch.device(device).type) if job.precision == "auto" else job.precision
         torch.manual_seed(job.seed)
         reader, model = _build(job, precision == "bf16")
@@ -78,9 +79,12 @@ class FineTune(Loop):
 
     def batches(self, random: np.random.Generator) -> list[list[Batch]]:
         """Of similar lengths, so that little is padding; the noise gives a passage other mates in each epoch."""
+        # Lone utterances count as equally long. Else a batch would hold ten times as many short ones as long ones,
+        # and each would weigh a tenth as much in its mean.
+        sizes = self.lengths if self.context == "dialogue" else np.full(len(self.lengths), self.lengths.mean())
         groups: list[list[int]] = [[]]
         for index in np.argsort(self.lengths * random.uniform(0.95, 1.05, len(self.lengths))):
-            if groups[-1] and self.lengths[groups[-1]].sum() + self.lengths[index] / 2 > self.tuning.batch_tokens:
+            if groups[-1] and sizes[groups[-1]].sum() + sizes[index] / 2 > self.tuning.batch_tokens:
                 groups.append([])
             groups[-1].append(index)
         return [[self.train[index] for index in groups[place]] for place in random.permutation(len(groups))]
