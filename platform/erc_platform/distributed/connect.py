@@ -31,6 +31,8 @@ QUIET = {
     "RAY_PROMETHEUS_HOST": "DISABLED",
 }
 LOGGING: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+TOKEN = secrets.token_hex(32)
+"""One for the process: Ray's client keeps the first that it reads, even after a shutdown."""
 
 
 def connect() -> None:
@@ -53,7 +55,7 @@ def start_embedded(**resources: Any) -> None:
 
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     os.environ.update(QUIET)
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=TOKEN)
     ray_constants.ENABLE_RAY_CLUSTER = False
     os.environ["HOME"] = str(home)
     try:

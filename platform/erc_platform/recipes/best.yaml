@@ -1,4 +1,4 @@
-# The strongest model found on MELD's dev split: an encoder fine-tuned on whole dialogues, in a late fusion.
+# An encoder fine-tuned on whole dialogues, in a late fusion with audio and video where the corpus has them.
 features:
   text: {kind: text, model: FacebookAI/roberta-large, context: dialogue}
   spectrogram: {kind: spectrogram, model: timm/densenet121.tv_in1k}
