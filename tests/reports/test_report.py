@@ -90,6 +90,13 @@ def test_systems_on_other_rows_are_shown_and_not_paired(systems, tmp_path):
     assert "not comparable" in text and "Paired test" not in text and text.count("seed-0)") > 1
 
 
+def test_a_few_dialogues_get_no_interval_and_no_test(tmp_path):
+    folders = [made_up.write_system(tmp_path / f"skill{n}", n, seeds=1, dialogues=2) for n in (0, 9)]
+    table = pd.read_csv(report(tmp_path, ".csv", *folders))
+    assert not {"weighted_f1_low", "p"} & set(table) and table.weighted_f1[1] == 100
+    assert set(table.note) == {"With fewer than 20 test dialogues there is no interval or paired test."}
+
+
 def test_wrong_input_gets_one_line(systems, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "nowhere is not a folder" in refusal("report", "nowhere")

@@ -42,5 +42,6 @@ def run_demo(out: Path) -> None:
     runs = [run for recipe in (ssean, m2er) for run in workflows.train(recipe, manifest, store, parent=out / "runs")]
     runs += workflows.tune(m2er, manifest, store, parent=out / "sweeps")
     show_runs(runs)
-    workflows.report([runs[0].folder, runs[1].folder, runs[2].folder.parent], [out / "report.html"])
+    folders = [runs[0].folder, runs[1].folder, runs[2].folder.parent]
+    workflows.report(folders, [out / "report.html"], title="The demo, whose scores mean nothing")
     console.say(f"\n{CAVEAT}")

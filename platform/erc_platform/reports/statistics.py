@@ -15,6 +15,8 @@ from erc_platform.metrics import score
 from erc_platform.runs import Run
 
 RESAMPLES = 2000
+MIN_DIALOGUES = 20
+"""Resampling fewer gives intervals that are too narrow: two dialogues that agree would prove anything."""
 PERCENTILES = (2.5, 97.5)
 
 
@@ -63,6 +65,10 @@ class Outcomes:
     def pairs_with(self, other: Outcomes) -> bool:
         keys = [[(row["dialogue_id"], row["utterance_id"], row["label"]) for row in o.rows] for o in (self, other)]
         return keys[0] == keys[1]
+
+    @property
+    def can_resample(self) -> bool:
+        return len({row["dialogue_id"] for row in self.rows if row["label"]}) >= MIN_DIALOGUES
 
     @cached_property
     def truth(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from statistics import mean, stdev
 from typing import Any
 
 from erc_platform.errors import UserError
-from erc_platform.reports.statistics import RESAMPLES, Difference, Outcomes
+from erc_platform.reports.statistics import MIN_DIALOGUES, RESAMPLES, Difference, Outcomes
 from erc_platform.reports.systems import System
 
 METRICS = {"weighted_f1": "Weighted F1", "macro_f1": "Macro F1", "micro_f1": "Micro F1", "accuracy": "Accuracy"}
@@ -52,7 +52,8 @@ def _measure(system: System, outcomes: Outcomes, reference: Outcomes) -> dict[st
     figures: dict[str, Any] = {"seeds": len(scores), "rows": scores[0]["rows"]}
     for metric in METRICS:
         figures |= _spread(metric, [each[metric] for each in scores])
-    figures["weighted_f1_low"], figures["weighted_f1_high"] = (100 * bound for bound in outcomes.interval())
+    if outcomes.can_resample:
+        figures["weighted_f1_low"], figures["weighted_f1_high"] = (100 * bound for bound in outcomes.interval())
     figures |= _spread("dev_weighted_f1", [run.metrics["dev"]["weighted_f1"] for run in system.runs])
     figures["ensemble_weighted_f1"] = 100 * outcomes.ensemble()["weighted_f1"] if len(scores) > 1 else None
     for label in outcomes.labels:
@@ -62,7 +63,7 @@ def _measure(system: System, outcomes: Outcomes, reference: Outcomes) -> dict[st
         figures[f"{name}_rows"] = part[0]["rows"]
         for metric in ("weighted_f1", "accuracy") if part[0]["rows"] else ():
             figures |= _spread(f"{name}_{metric}", [each[metric] for each in part])
-    if outcomes is not reference and outcomes.pairs_with(reference):
+    if outcomes is not reference and outcomes.can_resample and outcomes.pairs_with(reference):
         gap = Difference.between(outcomes, reference)
         figures |= {"gain": 100 * gap.mean, "gain_low": 100 * gap.low, "gain_high": 100 * gap.high, "p": gap.p}
     return figures
@@ -81,8 +82,7 @@ class Summary:
     reference: str
 
     @classmethod
-    def of(cls, loaded: tuple[str, Sequence[System]], split: str) -> Summary:
-        title, systems = loaded
+    def of(cls, title: str, systems: Sequence[System], split: str) -> Summary:
         outcomes = {system.name: Outcomes.of(system.runs, split) for system in systems if system.runs}
         if not outcomes:
             raise UserError(f"{title} has no row whose runs are all finished. Rerun `erc study` to finish them.")
@@ -107,10 +107,13 @@ class Summary:
         ]
         if self.split == "dev":
             notes.append("Epochs and weights were chosen on dev, so these scores are optimistic.")
+        if any(r.outcomes and not r.outcomes.can_resample for r in self.results):
+            notes.append(f"With fewer than {MIN_DIALOGUES} {self.split} dialogues there is no interval or paired test.")
+        reference = next(r.outcomes for r in self.results if r.outcomes and r.system.name == self.reference)
         notes += [
             f"{r.system.name} was scored on other rows or labels than {self.reference}, so the two are not comparable."
             for r in self.measured
-            if r.system.name != self.reference and "gain" not in r.figures
+            if r.outcomes and not r.outcomes.pairs_with(reference)
         ]
         return list(dict.fromkeys(notes))
 

@@ -16,12 +16,13 @@ from erc_platform.workflows.checks import check_folder
 FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".tex": as_latex, ".csv": as_csv}
 
 
-def report(sources: Sequence[Path], files: Sequence[Path], split: str = "test") -> None:
+def report(sources: Sequence[Path], files: Sequence[Path], split: str = "test", title: str = "") -> None:
     for file in files:
         if file.suffix.lower() not in FORMATS or file.is_dir():
             raise UserError(f"--out is {file}, but a report is a file that ends in .html, .md, .tex or .csv.")
         check_folder(file.parent, "--out")
-    summary = Summary.of(load_systems(sources), split)
+    own_title, systems = load_systems(sources)
+    summary = Summary.of(title or own_title, systems, split)
     scores = summary.scores_table()
     console.table(f"{summary.title}: {scores.title}", scores.header, scores.rows)
     for caveat in summary.caveats():
