@@ -67,6 +67,12 @@ def collate(batches: Sequence[Batch]) -> Batch:
     )
 
 
+def class_counts(batches: Sequence[Batch], classes: int) -> Tensor:
+    """[classes]: the labelled rows of each."""
+    labels = torch.cat([batch.labels for batch in batches])
+    return labels[labels != UNLABELLED].bincount(minlength=classes)
+
+
 def _join(tensors: Sequence[Tensor]) -> Tensor:
     """Concatenate along axis 0, padding axis 1 with zeros."""
     longest = max(tensor.shape[1] for tensor in tensors)

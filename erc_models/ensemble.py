@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from erc_models.batch import UNLABELLED, Batch, collate
+from erc_models.batch import UNLABELLED, Batch, class_counts, collate
 from erc_models.config import MODALITIES, EnsembleConfig, FeatureShape, Inputs
 from erc_models.layers import ModalityProjection
 
@@ -51,8 +51,7 @@ class Ensemble(nn.Module):
         return self.prior * self.log_prior + torch.einsum("m,mnc->nc", self.trust, evidence)
 
     def count_classes(self, train: Sequence[Batch]) -> None:
-        labels = torch.cat([dialogue.labels for dialogue in train])
-        counts = labels[labels != UNLABELLED].bincount(minlength=len(self.log_prior)) + 1
+        counts = class_counts(train, len(self.log_prior)) + 1
         self.log_prior.copy_((counts / counts.sum()).log())
 
     def weigh(self, dev: Sequence[Batch]) -> None:

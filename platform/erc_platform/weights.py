@@ -52,10 +52,10 @@ class Weights:
         """Refuse a corpus whose dev or test dialogues these were trained on, or whose test ones chose their epoch."""
         for role, verb, splits in (("train", "trained", ("dev", "test")), ("dev", "chosen", ("test",))):
             # What a corpus repeats across its own splits is the same for every system, and no fault of the Weights.
-            own = set(seen_in(manifest.split(role)).items())
-            others = dict(item for item in self.record["seen"][role].items() if item not in own)
+            own = set(seen_in(manifest.split(role)).values())
+            others = {name: lines for name, lines in self.record["seen"][role].items() if lines not in own}
             held_out = [dialogue for dialogue in manifest.dialogues if dialogue[0].split in splits]
-            if found := _recognised(held_out, others, {lines for _, lines in own}):
+            if found := _recognised(held_out, others):
                 raise UserError(
                     f"{key}: the Weights {self.folder} were {verb} on {len(found)} of the {' or '.join(splits)} "
                     f"dialogues of {manifest.source}, such as {found[0]}, so its scores would be too high. "
@@ -63,13 +63,12 @@ class Weights:
                 )
 
 
-def _recognised(dialogues: list[Dialogue], seen: dict[str, str], expected: set[str]) -> list[str]:
+def _recognised(dialogues: list[Dialogue], seen: dict[str, str]) -> list[str]:
     """The ids of those that have most of their words in one seen dialogue, whatever it was called there."""
     holders = defaultdict(set)
     for name, lines in seen.items():
-        if lines not in expected:
-            for line in lines.split():
-                holders[line].add(name)
+        for line in lines.split():
+            holders[line].add(name)
     found = []
     for dialogue in dialogues:
         name, shared = dialogue[0].dialogue_id, Counter[str]()

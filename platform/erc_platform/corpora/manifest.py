@@ -88,6 +88,9 @@ class Manifest:
     def split(self, name: str) -> Manifest:
         return replace(self, dialogues=tuple(d for d in self.dialogues if d[0].split == name))
 
+    def without_test(self) -> Manifest:
+        return replace(self, dialogues=tuple(d for d in self.dialogues if d[0].split != "test"))
+
     def with_digests(self, media: Iterable[str] = MEDIA) -> Manifest:
         """Digests of the files as they are now; None for a file that is not there."""
         paths = {(m, path) for m in media for u in self if (path := getattr(u, f"{m}_path"))}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -33,7 +33,7 @@ class EncoderJob:
         context = text.context or "utterance"
         pooling = text.pooling or ("first" if context == "utterance" else "mean")
         seed = recipe.train.seed if settings.seed is None else settings.seed
-        known = replace(manifest, dialogues=tuple(d for d in manifest.dialogues if d[0].split != "test"))
+        known = manifest.without_test()
         return cls(feature, base, context, pooling, text.max_tokens, settings, seed, recipe.compute.precision, known)
 
     def describe(self) -> dict[str, Any]:

@@ -41,8 +41,7 @@ class Experiment:
 
     def without_test(self) -> Experiment:
         """What training workers and trials are given, so that no choice can depend on the test split."""
-        dialogues = tuple(dialogue for dialogue in self.manifest.dialogues if dialogue[0].split != "test")
-        return replace(self, manifest=replace(self.manifest, dialogues=dialogues))
+        return replace(self, manifest=self.manifest.without_test())
 
     @cached_property
     def shapes(self) -> dict[str, FeatureShape]:

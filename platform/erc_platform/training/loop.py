@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from erc_models.batch import UNLABELLED, Batch
+from erc_models.batch import Batch, class_counts
 from erc_models.losses import class_weights
 from erc_platform.errors import UserError
 from erc_platform.metrics import score
@@ -58,8 +58,7 @@ class Loop:
         """`key` is the recipe's name for the settings."""
         self.settings, self.key, self.seed, self.model, self.optimizer = settings, key, seed, model, optimizer
         self.labels, self.train, self.dev = labels, train, dev
-        train_labels = torch.cat([dialogue.labels for dialogue in train])
-        counts = train_labels[train_labels != UNLABELLED].bincount(minlength=len(labels))
+        counts = class_counts(train, len(labels))
         self.class_weights = class_weights(counts, settings.class_weights).to(next(model.parameters()).device)
         self.history: History = []
         self.best: dict[str, Tensor] = {}

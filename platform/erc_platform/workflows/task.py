@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from erc_platform import console
-from erc_platform.corpora.manifest import Manifest
+from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.errors import UserError
 from erc_platform.recipe import Recipe, override
 
@@ -26,7 +26,7 @@ def with_labels(recipe: Recipe, manifest: Manifest) -> Manifest:
 
 def lacking(recipe: Recipe, manifest: Manifest) -> list[str]:
     """The media among the recipe's inputs of which the corpus names no file at all."""
-    media = [medium for medium in ("audio", "video") if getattr(recipe.inputs, medium)]
+    media = [medium for medium in MEDIA if getattr(recipe.inputs, medium)]
     return [medium for medium in media if not any(getattr(u, f"{medium}_path") for u in manifest)]
 
 
