@@ -58,6 +58,12 @@ class UtteranceClassifier(nn.Module):
         stack[frozen_layers:].requires_grad_(True)
         self.head = nn.Sequential(nn.Dropout(0.1), nn.Linear(network.config.hidden_size, classes))
 
+    def keep_all_attention(self) -> None:
+        """Dropping attention weights rules out the CPU's fused kernel, which matters on long passages."""
+        for name, module in self.network.named_modules():
+            if isinstance(module, nn.Dropout) and name.endswith(("attention.self.dropout", "attention.dropout")):
+                module.p = 0.0
+
     def forward(self, batch: Batch) -> Tensor:
         """Logits [N, classes]."""
         with torch.autocast(batch.turns.device.type, torch.bfloat16, enabled=self.bf16):

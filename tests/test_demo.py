@@ -19,7 +19,7 @@ def test_the_demo_runs_from_the_built_wheel_outside_the_checkout(tmp_path):
     assert "These scores mean nothing" in output.splitlines()[-1] and "Traceback" not in output
     assert "m2er-small, tuned" in (tmp_path / "erc-demo" / "report.html").read_text()
     runs = [Run.load(path.parent) for path in sorted(tmp_path.glob("erc-demo/**/metrics.json"))]
-    assert [each.recipe().model.kind for each in runs] == ["m2er", "ssean", "m2er"]
+    assert [each.recipe.model.kind for each in runs] == ["m2er", "ssean", "m2er"]
     for each in runs:
         assert {"text", "audio", "video"} <= set(each.record["inputs"]) and each.metrics["test"]["rows"] == 7
         assert all(feature["rows"]["train"] == {"ok": 24} for feature in each.record["features"].values())

@@ -6,6 +6,7 @@ import json
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ class Run:
             folder, read_record(folder / "run.json", FORMAT_VERSION), json.loads((folder / "metrics.json").read_bytes())
         )
 
+    @cached_property
     def recipe(self) -> Recipe:
         return load_recipe(str(self.folder / "recipe.yaml"))
 
@@ -48,7 +50,7 @@ class Run:
         from safetensors.torch import load_file
 
         inputs = {role: [FeatureShape(**shape) for shape in shapes] for role, shapes in self.record["inputs"].items()}
-        model = self.recipe().model.build(inputs, len(self.record["labels"]))
+        model = self.recipe.model.build(inputs, len(self.record["labels"]))
         model.load_state_dict(load_file(self.folder / "model.safetensors"))
         return model.eval()
 

@@ -73,7 +73,7 @@ def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_fi
 def test_seeds_go_in_their_own_folders(data, tmp_path):
     result = erc("train", *data, "--out", tmp_path, "--seeds", 2, *tiny.M2ER)
     first, second = (Run.load(tmp_path / f"seed-{n}") for n in (0, 1))
-    assert (first.recipe().train.seed, second.recipe().train.seed) == (0, 1) and "mean +/- deviation" in result.stdout
+    assert (first.recipe.train.seed, second.recipe.train.seed) == (0, 1) and "mean +/- deviation" in result.stdout
     assert first.record["history"] != second.record["history"]
 
 
@@ -86,7 +86,7 @@ def test_a_sweep_scores_only_its_winner_on_test_and_resumes(data, tmp_path):
     winner, best = max(trials, key=lambda trial: trial["dev_weighted_f1"]), Run.load(tmp_path / "best")
     assert "diverged" in failed["error"] and len(trials) == 4 and "test" not in json.dumps(record)
     assert record["best"] == winner["number"] and best.metrics["test"]["rows"] == 5
-    assert best.recipe().train.learning_rate == winner["settings"]["train.learning_rate"]
+    assert best.recipe.train.learning_rate == winner["settings"]["train.learning_rate"]
     assert [epoch["dev_weighted_f1"] for epoch in best.record["history"]] == winner["curve"]
 
     (tmp_path / "sweep.json").write_text(json.dumps({**record, "trials": record["trials"][:3]}))

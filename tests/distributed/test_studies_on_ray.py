@@ -81,7 +81,7 @@ def test_a_study_trains_what_is_missing_and_writes_its_table(recipe_file, corpus
     )
     assert table.paper_weighted_f1.dropna().to_dict() == {"Whole": 66.5, "Quoted": 66.5}
     assert table.note["With media"] == "not measured: the data has no audio or video"
-    fit = Fit.of(tiny.experiment(runs[1].recipe(), manifest, filled_store))
+    fit = Fit.of(tiny.experiment(runs[1].recipe, manifest, filled_store))
     assert runs[1].record["history"] == [pytest.approx(fit.run_epoch(), rel=1e-3) for _ in range(3)]
 
     rows[1]["set"]["train.learning_rate"] = 1e30

@@ -33,7 +33,7 @@ def test_text_is_the_mean_of_the_last_four_layers(models, pooling):
 
 def test_in_dialogue_context_an_utterance_is_the_mean_of_its_tokens_in_one_sequence(models):
     tokenizer, network = (kind.from_pretrained(models / "roberta") for kind in (AutoTokenizer, AutoModel))
-    lines = [f"{speaker}: {text}" for speaker, text in zip("ABAC", TEXTS, strict=True)]
+    lines = [" A: Hi!", " B: Why don't you ever call me back?", " A: Hi!", " C: NA"]
     tokens = tokenizer("</s>".join(lines), return_tensors="pt")
     with torch.no_grad():
         states = network(**tokens).last_hidden_state[0]

@@ -156,3 +156,9 @@ def test_published_weights_are_found_by_name_and_never_replaced(job, scheme, tmp
     found = locate({"published": address, "first": str(tmp_path / "first")})
     assert found["published"].digest == found["first"].digest
     assert len(Weights.at(found["published"].on_this_node()).record["history"]) == 2
+
+
+@both_modes
+def test_attention_weights_are_dropped_only_for_single_utterances(job, context):
+    layer = FineTune(job(f"features.text.context={context}")).model.network.encoder.layer[0]
+    assert (layer.attention.self.dropout.p, layer.attention.output.dropout.p) == (0.1 * (context == "utterance"), 0.1)

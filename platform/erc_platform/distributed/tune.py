@@ -6,7 +6,6 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -51,8 +50,7 @@ def tune_on_ray(experiment: Experiment, trials: Sequence[Trial], pool: Pool, fin
     try:
         errors = tuner.fit().errors
     finally:
-        with suppress(OSError):
-            store.fs.delete_dir(f"{store.scratch}/{name}")
+        store.clear_scratch(name)
     if errors:
         raise errors[0]
     if waiting:  # Tune catches Ctrl-C, and returns as if it had ended.

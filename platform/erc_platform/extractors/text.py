@@ -65,6 +65,7 @@ class Text(TextEncoder):
     pooling: Pooling | None = None
     """By default as Weights were trained, or else the mean of the utterance's tokens."""
 
+    version: ClassVar = 2
     shard_rows: ClassVar = 512
 
     @property

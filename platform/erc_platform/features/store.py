@@ -41,6 +41,10 @@ class Store:
         """For the checkpoints of unfinished runs, which every node must be able to reach."""
         return f"{self.root}/scratch"
 
+    def clear_scratch(self, name: str) -> None:
+        with suppress(OSError):
+            self.fs.delete_dir(f"{self.scratch}/{name}")
+
     def folder(self, method: Method) -> str:
         return f"{self.root}/features/{method.folder}"
 

@@ -27,18 +27,18 @@ class System:
     """How many settings it was chosen from."""
 
     def models(self) -> str:
-        recipe, features = self.runs[0].recipe(), self.runs[0].record["features"]
+        recipe, features = self.runs[0].recipe, self.runs[0].record["features"]
         parts = [f"{name}: {model_title(m)}" for name, feature in features.items() for m in feature["models"].values()]
         parts += [f"{name}: openSMILE ComParE 2016" for name, f in features.items() if f["kind"] == "compare"]
         return "; ".join([recipe.model.kind, *parts])
 
     def protocol(self) -> str:
-        record, recipe = self.runs[0].record, self.runs[0].recipe()
+        record, recipe = self.runs[0].record, self.runs[0].recipe
         sizes = ", ".join(f"{count:,} {split}" for split, count in record["dialogues"].items())
         parts = [f"{record['corpus']} with {sizes} dialogues", f"{len(record['labels'])} labels"]
         if recipe.ignore_labels:
             parts[-1] += f" ({' and '.join(recipe.ignore_labels)} only as context)"
-        seeds = [str(run.recipe().train.seed) for run in self.runs]
+        seeds = [str(run.recipe.train.seed) for run in self.runs]
         parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")
         if len(seeds) > 1 and (encoders := [_encoders(run) for run in self.runs])[0]:
             parts[-1] += ", sharing one fine-tuning" if len(set(encoders)) == 1 else ", each with its own fine-tuning"
@@ -80,10 +80,10 @@ def _load(folder: Path) -> tuple[str, list[System]]:
     if (folder / sweeps.RECORD).exists():
         trials = len(read_record(folder / sweeps.RECORD, sweeps.FORMAT_VERSION)["trials"])
         runs = _runs(folder / "best")
-        name = f"{runs[0].recipe().name}, tuned"
+        name = f"{runs[0].recipe.name}, tuned"
         return name, [System(name, runs, trials=trials)]
     runs = _runs(folder)
-    return runs[0].recipe().name, [System(runs[0].recipe().name, runs)]
+    return runs[0].recipe.name, [System(runs[0].recipe.name, runs)]
 
 
 def _row(folder: Path, row: dict[str, Any], record: dict[str, Any]) -> System:
@@ -103,7 +103,7 @@ def _runs(folder: Path) -> list[Run]:
         raise UserError(f"{folder} holds no finished run. Give the folder of a run, a sweep or a study.")
     runs = [Run.load(path) for path in sorted(seeds, key=lambda path: int(path.name.removeprefix("seed-")))]
     unseeded: dict[str, Any] = {"train": {"seed"}, "name": True, "compute": True, "search": True}
-    settings = [run.recipe().model_dump(exclude=unseeded) for run in runs]
+    settings = [run.recipe.model_dump(exclude=unseeded) for run in runs]
     if other := next((run for run, each in zip(runs, settings, strict=True) if each != settings[0]), None):
         raise UserError(f"{runs[0].folder} and {other.folder} differ in more than the seed. Name each by itself.")
     return runs

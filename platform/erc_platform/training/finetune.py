@@ -24,6 +24,7 @@ from erc_platform.training.loop import History, Loop, best_epoch, read_tensors
 
 AVERAGE_EVERY = 10
 """Steps between the snapshots that are averaged."""
+EVALUATION_PASSAGES = 4
 RECALL_ROWS = 500
 """About so many train rows are scored after each epoch, to show how far the encoder has memorised them."""
 
@@ -62,6 +63,9 @@ class FineTune(Loop):
         torch.manual_seed(job.seed)
         reader, model = _build(job, precision == "bf16")
         model.to(device)
+        if job.context == "dialogue":
+            model.keep_all_attention()
+            self.evaluation_batch = EVALUATION_PASSAGES
         body = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
         groups: list[dict[str, Any]] = [
             {"params": [p for p in body if p.ndim > 1], "peak": settings.learning_rate},

@@ -18,7 +18,7 @@ from erc_models.losses import class_weights
 from erc_platform.errors import UserError
 from erc_platform.metrics import score
 from erc_platform.recipe import Schedule
-from erc_platform.training.steps import backward, probabilities, rank_and_size
+from erc_platform.training.steps import EVALUATION_BATCH, backward, probabilities, rank_and_size
 
 History = list[dict[str, Any]]
 
@@ -43,6 +43,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 class Loop:
     """What training a classifier and fine-tuning an encoder share. Each says how it batches, steps and is judged."""
+
+    evaluation_batch = EVALUATION_BATCH
 
     def __init__(
         self,
@@ -101,7 +103,7 @@ class Loop:
         return {"dev_weighted_f1": self.weighted_f1(self.dev)}, self.weights()
 
     def weighted_f1(self, dialogues: Sequence[Batch]) -> float:
-        predicted = probabilities(self.model, dialogues, len(self.labels))
+        predicted = probabilities(self.model, dialogues, len(self.labels), self.evaluation_batch)
         self._require_finite(bool(predicted.isfinite().all()))
         truth = torch.cat([dialogue.labels for dialogue in dialogues])
         return score(truth.numpy(), predicted.argmax(dim=1).numpy(), self.labels)["weighted_f1"]

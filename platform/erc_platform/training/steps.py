@@ -61,15 +61,15 @@ def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamm
 
 
 @torch.no_grad()
-def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int) -> Tensor:
+def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int, batch: int = EVALUATION_BATCH) -> Tensor:
     """[rows, classes] on every worker, in the dialogues' order. Each dialogue is run by exactly one worker."""
     rank, size = rank_and_size()
     device = next(model.parameters()).device
     starts = [0, *accumulate(len(dialogue.labels) for dialogue in dialogues)]
     result = torch.zeros(starts[-1], classes, device=device)
     model.eval()
-    for first in range(rank, len(dialogues), size * EVALUATION_BATCH):
-        share = range(first, len(dialogues), size)[:EVALUATION_BATCH]
+    for first in range(rank, len(dialogues), size * batch):
+        share = range(first, len(dialogues), size)[:batch]
         places = [place for index in share for place in range(starts[index], starts[index + 1])]
         result[places] = model(collate([dialogues[index] for index in share]).to(device)).softmax(dim=-1)
     return _summed(result).cpu()

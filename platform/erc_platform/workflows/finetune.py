@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -83,8 +82,7 @@ def publish(job: EncoderJob, store: Store, compute: Compute) -> str:
     with tempfile.TemporaryDirectory() as folder:
         write_weights(job, weights, history, Path(folder))
         address = store.put_weights(job.folder, Path(folder))
-    with suppress(OSError):
-        store.fs.delete_dir(f"{store.scratch}/{checkpoints}")
+    store.clear_scratch(checkpoints)
     return address
 
 

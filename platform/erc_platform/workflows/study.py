@@ -21,7 +21,7 @@ from erc_platform.workflows.checks import capacity, check_folder
 from erc_platform.workflows.extract import Extraction
 from erc_platform.workflows.report import report
 from erc_platform.workflows.task import lacking
-from erc_platform.workflows.train import checkpoints_name, experiment_of, extract_for_training, finish_run, plan_seeds
+from erc_platform.workflows.train import checkpoints_name, experiment_of, finish_run, made_ready, plan_seeds
 
 REPORTS = ("table.md", "table.tex", "table.csv", "report.html")
 Work = dict[Path, tuple[Experiment, Sequence[Coverage]]]
@@ -107,15 +107,8 @@ def _folders(row: str, extractions: Sequence[Extraction], out: Path) -> list[Pat
 
 
 def _extract(row: str, extractions: Sequence[Extraction], out: Path) -> Work:
-    ready = [extraction.finetuned() for extraction in extractions]
-    coverages: dict[str, Sequence[Coverage]] = {}
-    work: Work = {}
-    for folder, extraction in zip(_folders(row, ready, out), ready, strict=True):
-        experiment = experiment_of(extraction)
-        if (data := experiment.data_identity) not in coverages and not finished_run(folder, experiment.identity):
-            coverages[data] = extract_for_training(extraction)
-        work[folder] = experiment, coverages.get(data, ())
-    return work
+    ready = [extractions[0].finetuned(), *extractions[1:]]
+    return {folder: (run, coverages) for folder, run, coverages in made_ready(_folders(row, ready, out), ready)}
 
 
 def _train(work: Work) -> list[str]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
@@ -45,10 +44,7 @@ def train(
     extractions = plan_seeds(recipe, manifest, store, seeds or 1, dry_run)
     if dry_run:
         extractions[0].show()
-    else:
-        if out:
-            for extraction in extractions:
-                _finished(extraction, _folder(out, extraction, seeds))
+    elif not out:  # The folder's name depends on the encoder.
         extractions[0] = extractions[0].finetuned()
     if not out:
         name = "<hash>" if extractions[0].waiting else experiment_of(extractions[0]).identity[:8]
@@ -59,11 +55,10 @@ def train(
         console.say(f"Runs still to train: {', '.join(map(str, unfinished)) or 'none'}")
         return []
 
-    runs = []
-    for folder, extraction in zip(folders, extractions, strict=True):
-        extraction = extraction.finetuned()
-        runs.append(run_experiment(experiment_of(extraction), folder, extract_for_training(extraction)))
-    return runs
+    return [
+        run_experiment(experiment, folder, coverages)
+        for folder, experiment, coverages in made_ready(folders, extractions)
+    ]
 
 
 def _folder(out: Path, extraction: Extraction, seeds: int | None) -> Path:
@@ -99,6 +94,18 @@ def extract_for_training(extraction: Extraction) -> list[Coverage]:
     for coverage in coverages:
         coverage.require_most()
     return coverages
+
+
+def made_ready(
+    folders: Sequence[Path], extractions: Sequence[Extraction]
+) -> Iterator[tuple[Path, Experiment, Sequence[Coverage]]]:
+    """Fine-tunes and extracts for each run in turn. Rows are counted once for runs that share them."""
+    coverages: dict[str, Sequence[Coverage]] = {}
+    for folder, extraction in zip(folders, extractions, strict=True):
+        experiment = experiment_of(extraction := extraction.finetuned())
+        if (data := experiment.data_identity) not in coverages and not finished_run(folder, experiment.identity):
+            coverages[data] = extract_for_training(extraction)
+        yield folder, experiment, coverages.get(data, ())
 
 
 def run_experiment(experiment: Experiment, folder: Path, coverages: Sequence[Coverage]) -> Run:
@@ -141,6 +148,5 @@ def finish_run(
         "versions": {package: version(package) for package in ("erc-platform", "torch", "transformers", "ray")},
     }
     run = write_run(folder, experiment.recipe, record, weights, utterances(experiment), *evaluate(experiment, weights))
-    with suppress(OSError):
-        experiment.store.fs.delete_dir(f"{experiment.store.scratch}/{checkpoints_name(experiment, folder)}")
+    experiment.store.clear_scratch(checkpoints_name(experiment, folder))
     return run
