@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import numpy as np
@@ -77,3 +78,36 @@ def test_damaged_bytes_give_data_or_a_status_and_never_a_crash(clip, tmp_path):
             except (Absent, Unreadable):
                 outcomes.add("status")
     assert outcomes == {True, "status"}
+
+
+def test_a_phones_rotation_tag_is_obeyed_as_ffmpeg_does(clip, ffmpeg, tmp_path):
+    import av
+
+    with av.open(clip) as source, av.open(turned := str(tmp_path / "turned.mov"), "w") as target:
+        stream = target.add_stream("mpeg4", rate=25, width=64, height=32)
+        stream.set_display_rotation(-90)
+        for frame in source.decode(video=0):
+            target.mux(stream.encode(frame))
+        target.mux(stream.encode(None))
+    raw = ffmpeg("-i", turned, "-frames:v", 1, "-f", "rawvideo", "-pix_fmt", "bgr24", "-")
+    _, frame = next(read_frames(Segment(turned, ""), 1, 30))
+    np.testing.assert_allclose(frame.astype(int), np.frombuffer(raw, np.uint8).reshape(64, 32, 3), atol=3)
+
+
+def test_the_end_of_an_hours_recording_is_cut_without_reading_its_start(ffmpeg, tmp_path, monkeypatch):
+    import av
+
+    sources = ["-f", "lavfi", "-i", "testsrc=s=32x32:r=1:d=60", "-f", "lavfi", "-i", "sine=r=8000:d=60"]
+    ffmpeg(*sources, "-c:v", "mpeg4", "-c:a", "pcm_alaw", tmp_path / "minute.mkv")
+    ffmpeg("-stream_loop", 59, "-i", tmp_path / "minute.mkv", "-c", "copy", hour := tmp_path / "hour.mkv")
+    sizes, opened = [], av.open
+
+    class Counted(io.FileIO):
+        def read(self, size):
+            sizes.append(len(content := super().read(size)))
+            return content
+
+    monkeypatch.setattr(av, "open", lambda path, **options: opened(Counted(path), **options))
+    segment = Segment(str(hour), "", start=3590.5, end=3593.5)
+    assert (len(read_audio(segment, 30)), len(list(read_frames(segment, 1, 30)))) == (48_000, 3)
+    assert 0 < sum(sizes) < hour.stat().st_size / 20

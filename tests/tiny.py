@@ -125,14 +125,18 @@ def passes(recipe, manifest, store, only=None):
     return {step.method.name: step for step in steps}
 
 
+def compute(step, store):
+    store.create(step.method)
+    if step.todo:
+        ShardWriter(step.method, store)(step.todo)
+
+
 def extract_here(recipe, manifest, store, only=None):
     """Extraction with no Ray; returns each feature's method."""
     steps = passes(recipe, manifest, store, only)
     for step in steps.values():
-        store.create(step.method)
         store.make_current(step.method, manifest.dialogues)
-        if step.todo:
-            ShardWriter(step.method, store)(step.todo)
+        compute(step, store)
     return {name: step.method for name, step in steps.items()}
 
 

@@ -13,12 +13,13 @@ DEFAULT_STORE = "erc-store"
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name, or a YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
-Data = Annotated[Path, typer.Option(envvar="ERC_DATA", help="The corpus's folder, or a manifest from `erc prepare`.")]
+Data = Annotated[Path, typer.Option(envvar="ERC_DATA", help="The corpus's folder or table, or a manifest.")]
 StoreUri = Annotated[str, typer.Option("--store", envvar="ERC_STORE", help="The feature store: a folder or a URI.")]
-Corpus = Annotated[str, typer.Option(help="The reader for --data.")]
+Corpus = Annotated[str, typer.Option(help="The reader for --data: meld, iemocap, meisd or csv.")]
 Only = Annotated[list[str] | None, typer.Option(metavar="FEATURE", help="Just these features, and what they read.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Just the first N dialogues.")]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Data-parallel workers.")]
+Columns = Annotated[list[str] | None, typer.Option(metavar="NAME=HEADER", help="A table's own header; may repeat.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe and the work still to do.")]
 
 SETTINGS: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
@@ -54,18 +55,37 @@ def demo(out: Annotated[Path, typer.Option(help="The folder for all that the dem
     run_demo(out)
 
 
+def _headers(pairs: list[str] | None) -> dict[str, str]:
+    if wrong := [pair for pair in pairs or [] if "=" not in pair]:
+        raise UserError(f"--column {wrong[0]} is not NAME=HEADER, such as --column text=Utterance.")
+    return {name.strip().lower(): header.strip() for name, _, header in (pair.partition("=") for pair in pairs or [])}
+
+
 def prepare(
-    corpus: Annotated[str, typer.Argument(help="The reader: meld.")],
-    path: Annotated[Path, typer.Argument(help="The corpus's folder.")],
+    corpus: Annotated[str, typer.Argument(help="The reader: meld, iemocap, meisd, or csv for a table of your own.")],
+    path: Annotated[Path, typer.Argument(help="The corpus's folder, or the table.")],
     out: Annotated[Path, typer.Option(help="The manifest to write, a .parquet file.")],
+    column: Columns = None,
+    labels: Annotated[str | None, typer.Option(metavar="A,B,C", help="csv: the only labels, in order.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Draws the splits that the corpus lacks. [default: 0]")] = None,
+    classes: Annotated[int | None, typer.Option(help="iemocap: 6 or 4. [default: 6]")] = None,
+    test_session: Annotated[int | None, typer.Option(help="iemocap: the session to test on. [default: 5]")] = None,
     plain_names: Annotated[
-        bool, typer.Option("--plain-names", help="Keep MELD's plain test clips, even the wrong cuts, as papers do.")
+        bool, typer.Option("--plain-names", help="meld: keep the plain test clips, even the wrong cuts, as papers do.")
     ] = False,
 ) -> None:
     """Read a corpus into a manifest, and sum up its problems."""
     from erc_platform import workflows
 
-    workflows.prepare(corpus, path, out, plain_names=plain_names)
+    options = {
+        "column": _headers(column) or None,
+        "labels": [label.strip() for label in labels.split(",") if label.strip()] if labels else None,
+        "seed": seed,
+        "classes": classes,
+        "test_session": test_session,
+        "plain_names": plain_names or None,
+    }
+    workflows.prepare(corpus, path, out, **{name: value for name, value in options.items() if value is not None})
 
 
 def extract(
@@ -200,5 +220,27 @@ def report(
     workflows.report(sources, [out], split)
 
 
-for _command in (demo, prepare, extract, finetune, train, tune, study, report):
+def predict(
+    run: Annotated[Path, typer.Argument(help="A run's folder, or a sweep's.")],
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A table, a recording, subtitles or a manifest.")],
+    out: Annotated[Path | None, typer.Option(help="A file that ends in .csv, .json, .parquet or .html.")] = None,
+    subtitles: Annotated[Path | None, typer.Option(help="WebVTT or SRT. [default: beside the recording]")] = None,
+    corpus: Annotated[str | None, typer.Option(help="The reader, if INPUT is a whole corpus.")] = None,
+    column: Columns = None,
+) -> None:
+    """Label a conversation with a trained run. It needs neither Ray nor the store."""
+    from erc_platform import workflows
+
+    workflows.predict(run, source, out, subtitles, corpus, _headers(column))
+
+
+def doctor(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Load each of a recipe's models on a tiny input, and say what is missing and how to get it."""
+    from erc_platform import workflows
+    from erc_platform.recipe import load_recipe
+
+    workflows.doctor(load_recipe(recipe, overrides or []))
+
+
+for _command in (demo, doctor, prepare, extract, finetune, train, tune, study, report, predict):
     app.command()(_reporting(_command))

@@ -112,12 +112,16 @@ def _downmixed(frames: Iterator[AudioFrame]) -> Iterator[AudioFrame]:
 
 def read_frames(segment: Segment, every: int, max_seconds: float) -> Generator[tuple[int, np.ndarray], None, None]:
     """Every n-th frame's number within the segment, and its upright BGR picture [H, W, 3]."""
+    from av.stream import Disposition
+
     with _opened(segment.path) as container:
-        if not container.streams.video:
+        # A sound file's cover picture is a video track of one frame.
+        tracks = [t for t in container.streams.video if not t.disposition & Disposition.attached_pic]
+        if not tracks:
             raise Absent("no video track")
         origin, start, length = _seek(container, segment, max_seconds)
         number = 0
-        for frame in container.decode(video=0):
+        for frame in container.decode(tracks[0]):
             elapsed = (frame.time or 0.0) - origin - start + 1e-6
             if elapsed >= length:
                 break

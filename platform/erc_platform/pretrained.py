@@ -49,11 +49,17 @@ class Pretrained:
         weights = Weights.at(self.path)
         return {"name": self.name, "revision": self.revision, **({"finetuned": weights.summary()} if weights else {})}
 
+    def files(self) -> list[Path]:
+        """Those that its digest covers."""
+        if not self.path.is_dir():
+            return [self.path]
+        return [self.path / name for name in _model_files(f.name for f in self.path.iterdir() if f.is_file())]
+
     def on_this_node(self) -> Path:
         """The same bytes that the driver found, fetched first if this node lacks them."""
         # The folder may be there in part, while another actor downloads it.
         with suppress(UserError, OSError):
-            if _describe(self.name, self.path).digest == self.digest:
+            if describe(self.name, self.path).digest == self.digest:
                 return self.path
         pinned = f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
         here = locate({self.name: pinned})[self.name]
@@ -62,27 +68,27 @@ class Pretrained:
         return here.path
 
 
-def locate(names: Mapping[str, str]) -> dict[str, Pretrained]:
+def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pretrained]:
     """Models by the recipe key that names them. All are shown to be obtainable before any download begins."""
     paths: dict[str, Path] = {}
     downloads: dict[str, tuple[str, Callable[[], Path]]] = {}
     # Hub ids go first: the hub refuses at once, where an unreachable URL may take the whole timeout.
     for key, name in sorted(names.items(), key=lambda item: "://" in item[1]):
         if name not in paths and name not in downloads:
-            with _explained(key, name):
-                if path := _on_disk(name):
+            with _explained(key, name, replaceable):
+                if path := on_disk(name):
                     paths[name] = path
                 else:
                     downloads[name] = key, _plan_download(name)
     for name, (key, download) in downloads.items():
         console.say(f"Downloading {name}", stderr=True)
-        with _explained(key, name):
+        with _explained(key, name, replaceable):
             paths[name] = download()
-    models = {name: _describe(name, path) for name, path in paths.items()}
+    models = {name: describe(name, path) for name, path in paths.items()}
     return {key: models[name] for key, name in names.items()}
 
 
-def _describe(name: str, path: Path) -> Pretrained:
+def describe(name: str, path: Path) -> Pretrained:
     path = path.absolute()
     if path.is_dir():
         present = [file.name for file in path.iterdir() if file.is_file()]
@@ -118,7 +124,7 @@ def _offline_name(name: str) -> str:
     return Path(hub["file"]).name if hub and hub["file"] else name
 
 
-def _on_disk(name: str) -> Path | None:
+def on_disk(name: str) -> Path | None:
     if folder := os.environ.get("ERC_MODELS"):
         if not Path(folder).expanduser().is_dir():
             raise UserError(f"ERC_MODELS is {folder}, which is not a folder (from {Path.cwd()}). Correct or unset it.")
@@ -212,7 +218,7 @@ def _download_folder(uri: str, target: Path) -> Path:
 
 
 @contextmanager
-def _explained(key: str, name: str) -> Iterator[None]:
+def _explained(key: str, name: str, replaceable: bool) -> Iterator[None]:
     from huggingface_hub.errors import HfHubHTTPError
     from huggingface_hub.utils import httpx
 
@@ -222,6 +228,8 @@ def _explained(key: str, name: str) -> Iterator[None]:
         # The hub's client words a refusal as "check your connection", and keeps the status in the cause.
         refusal = next((e for e in (error, error.__cause__) if isinstance(e, HfHubHTTPError)), None)
         cause = f"the hub answered HTTP {refusal.response.status_code}" if refusal else str(error).partition("\n")[0]
-        copy = f", or put a copy at $ERC_MODELS/{_offline_name(name)}"
-        remedy = f"Name another model with {key}=...{copy if URL.fullmatch(name) or HUB_ID.fullmatch(name) else ''}"
-        raise UserError(f"{key}: cannot get the model {name}: {cause}. {remedy}.") from error
+        remedies = [f"name another model with {key}=..."] if replaceable else []
+        if URL.fullmatch(name) or HUB_ID.fullmatch(name):
+            remedies.append(f"put a copy at $ERC_MODELS/{_offline_name(name if replaceable else name.split('@')[0])}")
+        remedy = ", or ".join(remedies)
+        raise UserError(f"{key}: cannot get the model {name}: {cause}. {remedy[0].upper()}{remedy[1:]}.") from error

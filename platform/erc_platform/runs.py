@@ -1,10 +1,10 @@
-"""A run folder: all that is needed to evaluate a trained model and to load it again. It holds no pickle."""
+"""A run folder: all that is needed to evaluate a trained model and to predict. It holds no pickle."""
 
 from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from erc_models.config import FeatureShape
+from erc_models.config import FeatureShape, Inputs
 from erc_platform.errors import UserError
+from erc_platform.model_copies import keep, recover
+from erc_platform.pretrained import Pretrained
 from erc_platform.recipe import Recipe, dump_recipe, load_recipe
 from erc_platform.records import read_record, write_record
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 FILES = ("run.json", "recipe.yaml", "model.safetensors", "utterances.parquet", "predictions.parquet", "metrics.json")
 """In the order in which they appear: the first says whose folder it is, and the last that it is whole."""
+MODELS = "models"
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,42 @@ class Run:
     def recipe(self) -> Recipe:
         return load_recipe(str(self.folder / "recipe.yaml"))
 
+    @property
+    def inputs(self) -> Inputs:
+        return {role: [FeatureShape(**shape) for shape in shapes] for role, shapes in self.record["inputs"].items()}
+
+    @property
+    def temperature(self) -> float:
+        return self.metrics["dev"].get("temperature", 1.0)
+
     def model(self) -> nn.Module:
         """The chosen epoch's model, ready to evaluate."""
+        from safetensors import SafetensorError
         from safetensors.torch import load_file
 
-        inputs = {role: [FeatureShape(**shape) for shape in shapes] for role, shapes in self.record["inputs"].items()}
-        model = self.recipe.model.build(inputs, len(self.record["labels"]))
-        model.load_state_dict(load_file(self.folder / "model.safetensors"))
+        model, file = (
+            self.recipe.model.build(self.inputs, len(self.record["labels"])),
+            self.folder / "model.safetensors",
+        )
+        try:
+            model.load_state_dict(load_file(file))
+        except (SafetensorError, RuntimeError) as error:
+            raise UserError(f"{file} is damaged, or its recipe.yaml was edited. Copy the run again.") from error
         return model.eval()
+
+    def pretrained(self, feature: str) -> dict[str, Pretrained]:
+        """By field, the very bytes that the feature was computed with: the run's own copy, or else fetched."""
+        record = self.record["features"][feature]
+        return {
+            field: recover(
+                f"{self.folder}: features.{feature}.{field}",
+                model["name"],
+                model["revision"],
+                record["weights"][field],
+                self.folder / MODELS,
+            )
+            for field, model in record["models"].items()
+        }
 
 
 def model_title(model: Mapping[str, Any]) -> str:
@@ -82,6 +113,7 @@ def write_run(
     utterances: pa.Table,
     predictions: pa.Table,
     metrics: Mapping[str, Any],
+    models: Iterable[Pretrained] = (),
 ) -> Run:
     from safetensors.torch import save
 
@@ -96,6 +128,8 @@ def write_run(
     pq.write_table(utterances, staging / "utterances.parquet")
     pq.write_table(predictions, staging / "predictions.parquet")
     (staging / "metrics.json").write_text(json.dumps(metrics, indent=2))
+    for model in models:
+        keep(model, folder / MODELS)
     for name in FILES:
         (staging / name).replace(folder / name)
     shutil.rmtree(staging)

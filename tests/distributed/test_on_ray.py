@@ -61,7 +61,8 @@ def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_fi
     predictions = pd.read_parquet(tmp_path / "predictions.parquet")
     shares = [f"p_{label}" for label in manifest.labels]
     assert list(predictions.columns) == ["split", "dialogue_id", "utterance_id", "label", "predicted", *shares]
-    np.testing.assert_allclose(predictions[shares], run.model()(collate(dev + test)).softmax(-1).detach(), atol=1e-5)
+    expected = (run.model()(collate(dev + test)) / run.temperature).softmax(-1).detach()
+    np.testing.assert_allclose(predictions[shares], expected, atol=1e-5)
     assert run.record["features"]["compare"]["rows"]["train"] == {"ok": 16, "absent": 1, "unreadable": 1}
 
     before = stamps(tmp_path)

@@ -3,6 +3,7 @@ import tiny
 import torch
 from sklearn.metrics import f1_score
 
+from erc_platform.training import steps
 from erc_platform.training.checkpoints import restore_latest, save_to_store
 from erc_platform.training.data import load_split
 from erc_platform.training.evaluation import evaluate
@@ -124,3 +125,16 @@ def test_workers_are_given_no_test_row_and_scalers_see_train_only(start):
     assert {u.split for u in experiment.without_test().manifest} == {"train", "dev"}
     rows = torch.cat([dialogue.features["text"].values[:, 0] for dialogue in fit.train])
     torch.testing.assert_close(fit.model.state_dict()["projections.text.readers.0.standardize.mean"], rows.mean(dim=0))
+
+
+@pytest.mark.parametrize("model", [MODELS["ssean"], MODELS["m2er"]], ids=["ssean", "m2er"])
+def test_a_batch_that_is_run_in_parts_gives_the_same_gradients_and_probabilities(start, model, monkeypatch):
+    _, fit = start(*model, "model.dropout=0")
+    sizes, results = [], []
+    fit.model.register_forward_pre_hook(lambda _, arguments: sizes.append(arguments[0].turns.numel()))
+    for limit in (4096, 7):
+        monkeypatch.setattr(steps, "PADDED_TURNS", limit)
+        loss = steps.backward(fit.model, fit.train, fit.class_weights, 2)
+        results.append([loss, [p.grad for p in fit.model.parameters()], steps.probabilities(fit.model, fit.train, 7)])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-6)
+    assert sizes[:2] == [35, 35] and max(sizes[2:]) == 7

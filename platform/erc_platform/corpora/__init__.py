@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
 
+from erc_platform.corpora.iemocap import read_iemocap
 from erc_platform.corpora.manifest import Manifest, read_manifest
+from erc_platform.corpora.meisd import read_meisd
 from erc_platform.corpora.meld import read_meld
+from erc_platform.corpora.own_table import read_own_table
 from erc_platform.errors import UserError
 
-READERS: dict[str, Callable[..., Manifest]] = {"meld": read_meld}
+READERS: dict[str, Callable[..., Manifest]] = {
+    "meld": read_meld,
+    "iemocap": read_iemocap,
+    "meisd": read_meisd,
+    "csv": read_own_table,
+}
 
 
 def load_corpus(path: Path, corpus: str = "meld", **options: object) -> Manifest:
-    """A corpus as it was downloaded, or a manifest that `erc prepare` wrote."""
+    """A corpus as it was downloaded, or a manifest that `erc prepare` wrote. `options` are its reader's."""
     path = path.expanduser()
     if corpus.lower() not in READERS:
         raise UserError(f"There is no reader for the corpus {corpus!r}. Choose from: {', '.join(READERS)}.")
     if not path.exists():
-        raise UserError(f"{path} does not exist (from {Path.cwd()}). Give the corpus's folder or a manifest file.")
-    if path.is_file() and path.suffix.lower() == ".parquet":
-        return read_manifest(path)
-    return READERS[corpus.lower()](path, **options)
+        raise UserError(f"{path} does not exist (from {Path.cwd()}). Give the corpus's folder or file, or a manifest.")
+    prepared = path.is_file() and path.suffix.lower() == ".parquet"
+    read = read_manifest if prepared else READERS[corpus.lower()]
+    if foreign := [name for name in options if name not in signature(read).parameters]:
+        source = "a manifest" if prepared else f"the {corpus.lower()} reader"
+        raise UserError(f"--{foreign[0].replace('_', '-')} means nothing to {source}. Leave it out.")
+    return read(path, **options)

@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 METADATA_KEY = b"erc_platform"
 SPLITS = ("train", "dev", "test")
 MEDIA = ("audio", "video")
+MAX_TURNS = 3000
+"""Attention over a dialogue takes memory by the square of its length."""
 REQUIRED = ("split", "dialogue_id", "utterance_id", "turn", "speaker", "text")
 SCHEMA = pa.schema(
     {
@@ -38,6 +40,7 @@ SCHEMA = pa.schema(
         "audio_digest": pa.string(),
         "video_digest": pa.string(),
         "note": pa.string(),
+        "audio_is_cut": pa.bool_(),
     }
 )
 
@@ -60,11 +63,15 @@ class Utterance:
     video_digest: str | None = None
     note: str | None = None
     """A choice that the reader made for this row."""
+    audio_is_cut: bool | None = None
+    """The audio file is this utterance's alone, so the times are the video's."""
 
     def segment(self, medium: str) -> Segment | None:
         """This row's "audio" or "video"; None when it has no file. Needs `Manifest.with_digests`."""
         if (digest := getattr(self, f"{medium}_digest")) is None:
             return None
+        if medium == "audio" and self.audio_is_cut:
+            return Segment(self.audio_path or "", digest)
         region = tuple(self.region) if self.region and medium == "video" else None
         return Segment(getattr(self, f"{medium}_path"), digest, self.start, self.end, region)
 
@@ -81,6 +88,15 @@ class Manifest:
     dialogues: tuple[Dialogue, ...]
     remarks: tuple[str, ...] = ()
     """What the reader noticed about the corpus as a whole."""
+    protocol: str = ""
+    """What a result must say about its splits and labels, if the corpus has no standard ones."""
+
+    def __post_init__(self) -> None:
+        if long := next((dialogue for dialogue in self.dialogues if len(dialogue) > MAX_TURNS), None):
+            raise UserError(
+                f"{self.source}: dialogue {long[0].dialogue_id} has {len(long):,} turns, and the limit is "
+                f"{MAX_TURNS:,}. Cut it into scenes."
+            )
 
     def __iter__(self) -> Iterator[Utterance]:
         return (utterance for dialogue in self.dialogues for utterance in dialogue)
@@ -115,7 +131,8 @@ def group_dialogues(utterances: Iterable[Utterance]) -> tuple[Dialogue, ...]:
 
 
 def write_manifest(manifest: Manifest, path: Path) -> None:
-    metadata = {"format_version": FORMAT_VERSION, "corpus": manifest.corpus, "labels": manifest.labels}
+    about = {"corpus": manifest.corpus, "labels": manifest.labels, "protocol": manifest.protocol}
+    metadata = {"format_version": FORMAT_VERSION, **about}
     table = pa.Table.from_pylist(
         [asdict(u) for u in manifest], SCHEMA.with_metadata({METADATA_KEY: json.dumps(metadata)})
     )
@@ -161,4 +178,5 @@ def read_manifest(path: Path) -> Manifest:
             value, count = Counter(getattr(u, column) for u in dialogue).most_common(1)[0]
             if count > 1:
                 raise UserError(f"{where} has {count} rows with {column} {value}. Keep one.")
-    return Manifest(str(path), metadata.get("corpus", "manifest"), tuple(labels), dialogues)
+    corpus, protocol = metadata.get("corpus", "manifest"), metadata.get("protocol", "")
+    return Manifest(str(path), corpus, tuple(labels), dialogues, protocol=protocol)

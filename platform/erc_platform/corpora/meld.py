@@ -16,6 +16,7 @@ from pathlib import Path
 
 from erc_platform.corpora.manifest import SPLITS, Manifest, Utterance, group_dialogues
 from erc_platform.corpora.table import read_table
+from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
 from erc_platform.media import Unreadable, duration
 
@@ -47,7 +48,10 @@ def read_meld(path: Path, plain_names: bool = False) -> Manifest:
     if path.is_file():
         if path.name.lower().endswith(ARCHIVES):
             raise UserError(f"{path} is a packed archive. {UNPACK}")
-        raise UserError(f"{path} is a file. Give the folder that holds MELD's three CSVs, or a .parquet manifest.")
+        raise UserError(
+            f"{path} is a file. Give the folder that holds MELD's three CSVs, or a .parquet manifest. "
+            "For a table of your own, add --corpus csv."
+        )
     found = list(_entries(path.resolve(), SEARCH_DEPTH))
     archives = [entry for entry in found if entry.name.lower().endswith(ARCHIVES)]
 
@@ -122,10 +126,10 @@ def _read_rows(path: Path) -> list[Row]:
         lines[key] = line
         if (label := cells["Emotion"].lower()) not in LABELS:
             raise UserError(f"{where}: the emotion {cells['Emotion']!r} is not one of {', '.join(LABELS)}.")
-        start, end = _seconds(cells.get("StartTime", "")), _seconds(cells.get("EndTime", ""))
-        seconds = None if start is None or end is None else end - start
+        start, end = (seconds(t) if ":" in (t := cells.get(name, "")) else None for name in ("StartTime", "EndTime"))
+        length = None if start is None or end is None else end - start
         speaker, text = cells["Speaker"].translate(REPAIRS), cells["Utterance"].translate(REPAIRS)
-        rows.append(Row(dialogue, utterance, speaker, text, label, seconds))
+        rows.append(Row(dialogue, utterance, speaker, text, label, length))
     return sorted(rows, key=lambda row: (row.dialogue, row.utterance))
 
 
@@ -133,12 +137,6 @@ def _id(cells: dict[str, str], column: str, where: str) -> int:
     if not (match := re.fullmatch(r"(\d+)(?:[.,]0{1,2})?", cells[column])):
         raise UserError(f"{where}: {column} is {cells[column]!r}, not a whole number. Mend or delete the row.")
     return int(match[1])
-
-
-def _seconds(time: str) -> float | None:
-    """Hours have one digit or two, and a two-digit fraction is hundredths."""
-    match = re.fullmatch(r"(\d+):(\d\d):(\d\d)(?:[,.](\d+))?", time)
-    return int(match[1]) * 3600 + int(match[2]) * 60 + float(f"{match[3]}.{match[4] or 0}") if match else None
 
 
 def _choose_clip(row: Row, clips: dict[str, Path], twins: bool) -> tuple[str | None, str | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest, Utterance
@@ -23,6 +24,7 @@ class Problem:
 def survey(manifest: Manifest) -> Iterator[Problem]:
     """Opens each file's header. Needs `Manifest.with_digests`; a corpus with no media at all is not at fault."""
     has_media = any(u.segment(medium) for u in manifest for medium in MEDIA)
+    length_of = cache(duration)
     for utterance in manifest:
         if utterance.note:
             yield Problem("another cut chosen (see the note column)", utterance)
@@ -33,13 +35,16 @@ def survey(manifest: Manifest) -> Iterator[Problem]:
             yield Problem("no clip (masked)", utterance)
         for path, segment in segments.items():
             try:
-                seconds = (segment.end or duration(path)) - (segment.start or 0)
+                whole = length_of(path)
             except Unreadable:
                 yield Problem("unreadable clip (masked)", utterance)
                 continue
-            if seconds > LONG_SECONDS:
+            seconds = (segment.end or whole) - (segment.start or 0)
+            if 0 < whole <= (segment.start or 0):
+                yield Problem("starts after its recording ends (masked)", utterance)
+            elif seconds > LONG_SECONDS:
                 yield Problem(f"over {LONG_SECONDS} s (cut at max_seconds)", utterance)
-            elif seconds < SHORT_SECONDS:
+            elif 0 < seconds < SHORT_SECONDS:
                 yield Problem(f"under {SHORT_SECONDS} s (padded)", utterance)
 
 

@@ -14,11 +14,7 @@ DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[tuple[int, dict[str, str]]]:
-    """Each row's line number and its cells under the given column names, as stripped text.
-
-    The header is the first row that holds every required name, whatever their case, spacing and punctuation.
-    """
+def read_text(path: Path) -> str:
     from bs4.dammit import UnicodeDammit
 
     try:
@@ -26,16 +22,26 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from error
     # Invisible in a spreadsheet, but other tokens to a text encoder.
-    text = text.replace("\xa0", " ").replace("\0", "")
+    return io.StringIO(text.replace("\xa0", " ").replace("\0", ""), newline=None).read()
 
-    delimiter, header_line, header = _find_header(path, text, required)
-    wanted = {name: header.index(_plain(name)) for name in (*required, *optional) if _plain(name) in header}
-    if twice := [name for name in wanted if header.count(_plain(name)) > 1]:
+
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), remedy: str = ""
+) -> list[tuple[int, dict[str, str]]]:
+    """Each row's line number and its cells under the given column names, as stripped text.
+
+    The header is the first row that holds every required name, whatever their case, spacing and punctuation.
+    `remedy` is for a file that has none.
+    """
+    text = read_text(path)
+    delimiter, header_line, header = _find_header(path, text, required, remedy)
+    wanted = {name: header.index(plain_name(name)) for name in (*required, *optional) if plain_name(name) in header}
+    if twice := [name for name in wanted if header.count(plain_name(name)) > 1]:
         raise UserError(f"{path}, line {header_line}: two columns are named {twice[0]}. Keep one.")
     width = max(index for index, name in enumerate(header) if name) + 1
 
     rows = []
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             # str.strip() alone would take U+0085, which some files hold in place of an ellipsis.
@@ -57,21 +63,21 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     return rows
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, text: str, required: Sequence[str], remedy: str) -> tuple[str, int, list[str]]:
     fewest_missing = list(required)
-    for number, line in enumerate(io.StringIO(text, newline=None).readlines()[:HEADER_SEARCH_ROWS], start=1):
+    for number, line in enumerate(io.StringIO(text).readlines()[:HEADER_SEARCH_ROWS], start=1):
         for delimiter in DELIMITERS:
-            header = [_plain(cell) for cell in line.split(delimiter)]
-            missing = [name for name in required if _plain(name) not in header]
+            header = [plain_name(cell) for cell in line.split(delimiter)]
+            missing = [name for name in required if plain_name(name) not in header]
             if not missing:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                return delimiter, number, [_plain(cell) for cell in cells]
+                return delimiter, number, [plain_name(cell) for cell in cells]
             fewest_missing = min(fewest_missing, missing, key=len)
     raise UserError(
         f"{path} has no column {', '.join(fewest_missing)} in its first {HEADER_SEARCH_ROWS} lines. "
-        f"It must be a CSV file whose header names {', '.join(required)}."
+        f"It must be a CSV file whose header names {', '.join(required)}. {remedy}".rstrip()
     )

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
@@ -18,10 +17,10 @@ from erc_platform.corpora.manifest import METADATA_KEY, Dialogue
 from erc_platform.errors import UserError, check_format
 from erc_platform.extractors.contract import Row
 from erc_platform.features.identity import Method
+from erc_platform.features.tables import to_rows, to_table
 
 FORMAT_VERSION = 1
 DESCRIPTION = "_feature.json"
-KEY_COLUMNS = ("dialogue_id", "utterance_id", "status", "reason")
 # Arrow passes over names that begin with "_" or ".", and a *.parquet pattern over other endings.
 CURRENT = "{}.parquet"
 SUPERSEDED = "_{}.superseded"
@@ -96,15 +95,9 @@ class Store:
                 self.fs.move(f"{self.folder(method)}/{old.format(stem)}", f"{self.folder(method)}/{new.format(stem)}")
 
     def write(self, method: Method, dialogue: Dialogue, rows: Sequence[Row]) -> None:
-        columns = {**dict.fromkeys(KEY_COLUMNS, pa.string()), **method.extractor.columns}
-        schema = pa.schema(columns, {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION})})
-        records = [
-            dict(zip(KEY_COLUMNS, (u.dialogue_id, u.utterance_id, row.status, row.reason), strict=True))
-            | {name: list(v) if isinstance(v, np.ndarray) and v.ndim > 1 else v for name, v in row.columns.items()}
-            for u, row in zip(dialogue, rows, strict=True)
-        ]
-        buffer = pa.BufferOutputStream()
-        pq.write_table(pa.Table.from_pylist(records, schema), buffer, use_dictionary=False, write_statistics=False)
+        table = to_table(method.extractor, dialogue, rows)
+        table = table.replace_schema_metadata({METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION})})
+        pq.write_table(table, buffer := pa.BufferOutputStream(), use_dictionary=False, write_statistics=False)
         self._put(method, CURRENT.format(method.stem(dialogue)), buffer.getvalue())
 
     def read(self, method: Method, dialogue: Dialogue, columns: Sequence[str] | None = None) -> pa.Table:
@@ -124,10 +117,7 @@ class Store:
         raise UserError(f"{paths[0]} is missing. Every node must see the store at the same path, or use an s3:// URI.")
 
     def read_rows(self, method: Method, dialogue: Dialogue) -> list[Row]:
-        return [
-            Row({name: record[name] for name in method.extractor.columns}, record["status"], record["reason"])
-            for record in self.read(method, dialogue).to_pylist()
-        ]
+        return to_rows(method.extractor, self.read(method, dialogue))
 
     def weights(self, name: str) -> str | None:
         """The path or URI of these Weights, if they are there whole."""

@@ -80,17 +80,21 @@ def _cell(value: object) -> object:
     return round(value, 4) if isinstance(value, float) else value
 
 
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """A cell that a spreadsheet would take for a formula gets an apostrophe before it."""
+    csv.writer(text := io.StringIO()).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
 def as_csv(summary: Summary) -> str:
     """One row for each system, with every figure as a plain number."""
     names = list(dict.fromkeys(name for result in [*summary.measured, *summary.results] for name in result.figures))
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["system", "split", *names, "reference", "models", "protocol", "coverage", "note"])
+    rows: list[list[object]] = [["system", "split", *names, "reference", "models", "protocol", "coverage", "note"]]
     for result in summary.results:
         system = result.system
         about = [system.models(), system.protocol(), system.coverage(summary.split)] if system.runs else [""] * 3
         note = " ".join(summary.caveats()) if system.runs else f"not measured: {system.missing}"
         reference = summary.reference if "gain" in result.figures else ""
         figures = map(result.figures.get, names)
-        writer.writerow(map(_cell, [system.name, summary.split, *figures, reference, *about, note]))
-    return text.getvalue()
+        rows.append([system.name, summary.split, *figures, reference, *about, note])
+    return csv_text(rows)

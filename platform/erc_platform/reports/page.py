@@ -10,13 +10,18 @@ import numpy as np
 from erc_platform.reports.summary import Summary
 
 
-def as_html(summary: Summary) -> str:
+def render(template: str, **values: Any) -> str:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
-    from plotly.offline import get_plotlyjs
 
     templates = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=templates, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return environment.get_template("report.html").render(summary=summary, data=_data(summary), plotly=get_plotlyjs())
+    return environment.get_template(template).render(values)
+
+
+def as_html(summary: Summary) -> str:
+    from plotly.offline import get_plotlyjs
+
+    return render("report.html", summary=summary, data=_data(summary), plotly=get_plotlyjs())
 
 
 def _data(summary: Summary) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class System:
         parts = [f"{record['corpus']} with {sizes} dialogues", f"{len(record['labels'])} labels"]
         if recipe.ignore_labels:
             parts[-1] += f" ({' and '.join(recipe.ignore_labels)} only as context)"
+        if record.get("protocol"):
+            parts.insert(1, record["protocol"])
         seeds = [str(run.recipe.train.seed) for run in self.runs]
         parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")
         if len(seeds) > 1 and (encoders := [_encoders(run) for run in self.runs])[0]:

@@ -38,6 +38,8 @@ def show_manifest(manifest: Manifest, problems: Iterable[Problem]) -> None:
     if found:
         listed = [[k, len(v), ", ".join(v[:EXAMPLES]) + (", ..." if v[EXAMPLES:] else "")] for k, v in found.items()]
         console.table("Problems", ["problem", "rows", "dialogue/utterance"], listed)
+    if manifest.protocol:
+        console.say(f"Protocol: {manifest.protocol}")
     for remark in manifest.remarks:
         console.say(remark)
 

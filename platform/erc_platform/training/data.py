@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -13,21 +15,24 @@ from erc_platform.training.experiment import Experiment
 
 
 def load_split(experiment: Experiment, split: str) -> list[Batch]:
-    return [_load_dialogue(experiment, dialogue) for dialogue in experiment.manifest.split(split).dialogues]
+    shapes, store = experiment.shapes, experiment.store
+    return [
+        to_batch(d, {n: store.read(experiment.methods[n], d) for n in shapes}, shapes, experiment.manifest.labels)
+        for d in experiment.manifest.split(split).dialogues
+    ]
 
 
-def _load_dialogue(experiment: Experiment, dialogue: Dialogue) -> Batch:
-    features = {
-        name: _to_feature(experiment.store.read(experiment.methods[name], dialogue), shape)
-        for name, shape in experiment.shapes.items()
-    }
+def to_batch(
+    dialogue: Dialogue, tables: Mapping[str, pa.Table], shapes: Mapping[str, FeatureShape], labels: Sequence[str]
+) -> Batch:
+    """A row whose label is not among `labels` is only context."""
+    features = {name: _to_feature(tables[name], shape) for name, shape in shapes.items()}
     speakers = list(dict.fromkeys(u.speaker for u in dialogue))
-    labels = experiment.manifest.labels
     return Batch(
         features,
         turns=torch.ones(1, len(dialogue), dtype=torch.bool),
         speakers=torch.tensor([speakers.index(u.speaker) for u in dialogue]),
-        labels=torch.tensor([labels.index(u.label) if u.label else UNLABELLED for u in dialogue]),
+        labels=torch.tensor([labels.index(u.label) if u.label in labels else UNLABELLED for u in dialogue]),
     )
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from erc_platform.calibration import calibrated, fit_temperature
 from erc_platform.metrics import score
 from erc_platform.training.data import load_split
 from erc_platform.training.experiment import Experiment
@@ -22,7 +23,7 @@ def utterances(experiment: Experiment) -> pa.Table:
 
 
 def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Table, dict[str, Any]]:
-    """The predictions table, and the metrics by split."""
+    """The predictions table, and the metrics by split. Dev's hold the temperature that calibrates both splits."""
     labels = experiment.manifest.labels
     model = experiment.recipe.model.build(experiment.inputs, len(labels))
     model.load_state_dict(weights)
@@ -32,7 +33,11 @@ def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Tab
             continue
         shares = probabilities(model, dialogues, len(labels)).numpy()
         predicted = shares.argmax(axis=1)
-        metrics[split] = score(torch.cat([dialogue.labels for dialogue in dialogues]).numpy(), predicted, labels)
+        truth = torch.cat([dialogue.labels for dialogue in dialogues]).numpy()
+        metrics[split] = score(truth, predicted, labels)
+        if split == "dev":
+            metrics[split]["temperature"] = fit_temperature(shares, truth)
+        shares = calibrated(shares, metrics["dev"]["temperature"])
         rows = list(experiment.manifest.split(split))
         columns = {
             name: pa.array([getattr(u, name) for u in rows], pa.string())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import torch
@@ -15,6 +15,7 @@ from erc_models.batch import UNLABELLED, Batch, collate
 from erc_models.losses import focal_loss
 
 EVALUATION_BATCH = 32
+PADDED_TURNS = 4096
 
 
 def keep_freed_memory() -> None:
@@ -36,6 +37,20 @@ def _summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _collated(dialogues: Sequence[Batch], device: torch.device) -> Iterator[Batch]:
+    """In order, and in several parts where one long dialogue would have all the others padded to its length."""
+    part: list[Batch] = []
+    longest = 0
+    for dialogue in dialogues:
+        if part and (len(part) + 1) * max(longest, len(dialogue.labels)) > PADDED_TURNS:
+            yield collate(part).to(device)
+            part, longest = [], 0
+        part.append(dialogue)
+        longest = max(longest, len(dialogue.labels))
+    if part:
+        yield collate(part).to(device)
+
+
 def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float) -> float:
     """Set the gradients of the mean loss over the dialogues' labelled rows, and return that loss.
 
@@ -47,17 +62,17 @@ def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamm
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     model.zero_grad()
     loss = weights.new_zeros(())
-    if share := sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]:
-        batch = collate(share).to(weights.device)
-        loss = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
-        loss.backward()
+    for batch in _collated(sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size], weights.device):
+        part = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
+        part.backward()
+        loss += part.detach()
     gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
     if size > 1:
         parts = [gradient.flatten() for gradient in gradients]
-        *gradients, loss = _summed(torch.cat([*parts, loss.detach()[None]])).split([*map(len, parts), 1])
+        *gradients, loss = _summed(torch.cat([*parts, loss[None]])).split([*map(len, parts), 1])
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient.view_as(parameter)
-    return float(loss.detach())
+    return float(loss)
 
 
 @torch.no_grad()
@@ -71,5 +86,6 @@ def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int, ba
     for first in range(rank, len(dialogues), size * batch):
         share = range(first, len(dialogues), size)[:batch]
         places = [place for index in share for place in range(starts[index], starts[index + 1])]
-        result[places] = model(collate([dialogues[index] for index in share]).to(device)).softmax(dim=-1)
+        parts = _collated([dialogues[index] for index in share], device)
+        result[places] = torch.cat([model(part) for part in parts]).softmax(dim=-1)
     return _summed(result).cpu()

@@ -136,6 +136,7 @@ def finish_run(
     record = {
         "identity": experiment.identity,
         "corpus": experiment.manifest.corpus,
+        "protocol": experiment.manifest.protocol,
         "labels": experiment.manifest.labels,
         "dialogues": {split: len(experiment.manifest.split(split).dialogues) for split in SPLITS},
         "inputs": {role: [asdict(shape) for shape in shapes] for role, shapes in experiment.inputs.items()},
@@ -147,6 +148,8 @@ def finish_run(
         "history": history,
         "versions": {package: version(package) for package in ("erc-platform", "torch", "transformers", "ray")},
     }
-    run = write_run(folder, experiment.recipe, record, weights, utterances(experiment), *evaluate(experiment, weights))
+    models = [model for method in experiment.methods.values() for model in method.models.values()]
+    predictions, metrics = evaluate(experiment, weights)
+    run = write_run(folder, experiment.recipe, record, weights, utterances(experiment), predictions, metrics, models)
     experiment.store.clear_scratch(checkpoints_name(experiment, folder))
     return run

@@ -1,0 +1,91 @@
+"""IEMOCAP (Busso et al., 2008): 151 dialogues between pairs of actors, in five sessions.
+
+An utterance's sound is its own file. Its picture is the speaker's half of the dialogue's split-screen video.
+Utterances whose label is not one of the task's are left out, as in the papers.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from erc_platform.corpora.manifest import Manifest, Utterance, group_dialogues
+from erc_platform.corpora.splits import draw_splits
+from erc_platform.corpora.table import read_text
+from erc_platform.errors import UserError
+
+TASKS = {
+    6: {"hap": "happy", "sad": "sad", "neu": "neutral", "ang": "angry", "exc": "excited", "fru": "frustrated"},
+    4: {"hap": "happy", "exc": "happy", "sad": "sad", "neu": "neutral", "ang": "angry"},
+}
+SESSIONS = range(1, 6)
+DEV_SHARE = 0.1
+LEFT, RIGHT = [0.0, 0.0, 0.5, 1.0], [0.5, 0.0, 1.0, 1.0]
+LABEL_LINE = re.compile(r"^\[([\d.]+) - ([\d.]+)\]\s+(Ses\d\d[FM]_\w+_([FM])\d+)\s+(\w+)", re.MULTILINE)
+TRANSCRIPT_LINE = re.compile(r"^(Ses\w+) \[[\d.]+-[\d.]+\]:(.*)", re.MULTILINE)
+
+
+def read_iemocap(path: Path, classes: int = 6, test_session: int = 5, seed: int = 0) -> Manifest:
+    """Dev is a tenth of the other sessions' dialogues, drawn with `seed`."""
+    if classes not in TASKS:
+        raise UserError(f"--classes is {classes}, but IEMOCAP's tasks have 6 or 4.")
+    if test_session not in SESSIONS:
+        raise UserError(f"--test-session is {test_session}, but IEMOCAP's sessions are 1 to 5.")
+    root = next((f.parent for f in (*path.glob("Session1"), *path.glob("*/Session1"))), path).resolve()
+    files = {session: sorted(root.glob(f"Session{session}/dialog/EmoEvaluation/Ses*.txt")) for session in SESSIONS}
+    if empty := [session for session in SESSIONS if not files[session]]:
+        raise UserError(
+            f"{root} has no Session{empty[0]}/dialog/EmoEvaluation with label files. "
+            "Give the unpacked IEMOCAP_full_release folder, with all five sessions."
+        )
+    others = [file.stem for session in SESSIONS if session != test_session for file in files[session]]
+    splits = draw_splits(others, {"dev": DEV_SHARE}, seed)
+    utterances = [
+        replace(utterance, split=splits.get(file.stem, "test"))
+        for session in SESSIONS
+        for file in files[session]
+        for utterance in _read_dialogue(file, TASKS[classes])
+    ]
+    # The papers' figures are for one protocol, and a study quotes them by the corpus's name.
+    corpus = "iemocap" if (classes, test_session) == (6, 5) else f"iemocap-{classes}-classes-session-{test_session}"
+    protocol = f"session {test_session} as test, dev drawn from the others with seed {seed}"
+    labels = tuple(dict.fromkeys(TASKS[classes].values()))
+    return Manifest(str(path), corpus, labels, group_dialogues(utterances), protocol=protocol)
+
+
+def _read_dialogue(file: Path, labels: dict[str, str]) -> list[Utterance]:
+    name, session = file.stem, file.parents[2]
+    transcript = session / "dialog" / "transcriptions" / file.name
+    texts = dict(TRANSCRIPT_LINE.findall(read_text(transcript)))
+    if not (lines := sorted(LABEL_LINE.findall(read_text(file)), key=lambda line: (float(line[0]), line[2]))):
+        raise UserError(f"{file} has no label line. Unpack IEMOCAP again.")
+    if twice := [key for key, count in Counter(line[2] for line in lines).items() if count > 1]:
+        raise UserError(f"{file} labels {twice[0]} twice. Keep one.")
+    video = session / "dialog" / "avi" / "DivX" / f"{name}.avi"
+    utterances: list[Utterance] = []
+    for start, end, key, actor, label in lines:
+        if label not in labels:
+            continue
+        if key not in texts:
+            raise UserError(f"{transcript} has no line for {key}. Unpack IEMOCAP again.")
+        audio = session / "sentences" / "wav" / name / f"{key}.wav"
+        utterances.append(
+            Utterance(
+                split="test",
+                dialogue_id=name,
+                utterance_id=key,
+                turn=len(utterances),
+                speaker=name[:5] + actor,
+                text=texts[key].strip(),
+                label=labels[label],
+                audio_path=str(audio) if audio.is_file() else None,
+                video_path=str(video) if video.is_file() else None,
+                start=float(start),
+                end=float(end),
+                audio_is_cut=True,
+                region=LEFT if actor == name[5] else RIGHT,
+            )
+        )
+    return utterances

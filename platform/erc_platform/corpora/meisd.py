@@ -1,0 +1,42 @@
+"""MEISD (Firdaus et al., 2020): 20,017 utterances from ten television series, as text.
+
+The file has no speakers, splits or media, and up to three emotions to a row, in many spellings. A row's label is its
+first emotion. Its `uttr_ids` repeat within a few dialogues, so turns follow the file's order.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from erc_platform.corpora.manifest import Manifest, Utterance, group_dialogues
+from erc_platform.corpora.splits import draw_splits
+from erc_platform.corpora.table import read_table
+from erc_platform.errors import UserError
+
+LABELS = ("neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear", "acceptance")
+SPELLINGS = {"faer": "fear", "fera": "fear", "like": "acceptance"}
+"""`like` is not among the corpus's labels, and stands where its nearest one would."""
+HELD_OUT = {"dev": 0.1, "test": 0.2}
+
+
+def read_meisd(path: Path, seed: int = 0) -> Manifest:
+    if path.is_dir():
+        tables = [file for file in path.iterdir() if file.name.lower() == "meisd_text.csv"]
+        if not tables:
+            raise UserError(f"{path} has no MEISD_text.csv. Give that file, or its folder.")
+        path = tables[0]
+    rows = read_table(path, ("Utterances", "dialog_ids", "emotion"))
+    splits = draw_splits((cells["dialog_ids"] for _, cells in rows), HELD_OUT, seed)
+    turns: Counter[str] = Counter()
+    utterances = []
+    for line, cells in rows:
+        name, emotion = cells["dialog_ids"], cells["emotion"].lower()
+        if not name:
+            raise UserError(f"{path}, line {line}: dialog_ids is empty. Mend or delete the row.")
+        if (label := SPELLINGS.get(emotion, emotion)) not in LABELS:
+            raise UserError(f"{path}, line {line}: the emotion {cells['emotion']!r} is not one of {', '.join(LABELS)}.")
+        utterances.append(Utterance(splits[name], name, str(turns[name]), turns[name], "", cells["Utterances"], label))
+        turns[name] += 1
+    protocol = f"first emotion, no speakers, splits drawn by dialogue with seed {seed}"
+    return Manifest(str(path), "meisd", LABELS, group_dialogues(utterances), protocol=protocol)

@@ -1,0 +1,57 @@
+"""What can be labelled: a table, a manifest, a corpus's folder, subtitles, or a recording with its subtitles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from erc_platform.corpora import load_corpus
+from erc_platform.corpora.manifest import MEDIA, Manifest
+from erc_platform.corpora.subtitles import SUFFIXES, find_subtitles, read_subtitles
+from erc_platform.errors import UserError
+from erc_platform.media import Unreadable, duration
+
+TABLES = (".csv", ".tsv", ".txt")
+
+
+def read_input(
+    path: Path, labels: Sequence[str], subtitles: Path | None, corpus: str | None, column: Mapping[str, str]
+) -> Manifest:
+    """A table's own labels, if it has any, must be among `labels`."""
+    path, suffix = path.expanduser(), path.suffix.lower()
+    if not path.exists():
+        raise UserError(f"{path} does not exist (from {Path.cwd()}). Give a table, subtitles or a recording.")
+    if not (corpus or path.is_dir() or suffix in (*TABLES, ".parquet")):
+        if column:
+            raise UserError(f"--column is for a table, and {path} is not one. Leave it out.")
+        return _read_recording(path, subtitles)
+    if subtitles:
+        raise UserError(f"--subtitles is for a recording, and {path} is not one. Leave it out.")
+    options: dict[str, object] = {"column": column} if column else {}
+    kind = (corpus or ("csv" if suffix in TABLES else "meld")).lower()
+    return load_corpus(path, kind, **options, **({"labels": labels} if kind == "csv" and suffix != ".parquet" else {}))
+
+
+def _read_recording(path: Path, subtitles: Path | None) -> Manifest:
+    if path.suffix.lower() in SUFFIXES:
+        if subtitles:
+            raise UserError(f"{path} and {subtitles} are both subtitles. Give the recording first.")
+        return read_subtitles(path)
+    try:
+        duration(str(path))
+    except Unreadable as error:
+        raise UserError(
+            f"{path} does not open as a recording ({error}). Save a table as .csv, and subtitles as .vtt or .srt."
+        ) from error
+    return read_subtitles(subtitles.expanduser() if subtitles else find_subtitles(path), path)
+
+
+def require_named_files(manifest: Manifest, media: Sequence[str] = MEDIA) -> None:
+    """Rows may go without a medium, but if most of the files that they name are not there, the paths are wrong."""
+    for medium in media:
+        named = [path for u in manifest if (path := getattr(u, f"{medium}_path"))]
+        if len(lost := [path for path in named if not Path(path).is_file()]) > len(named) / 2:
+            raise UserError(
+                f"{manifest.source}: {len(lost)} of the {len(named)} {medium} files that it names are missing, such "
+                f"as {lost[0]}. A relative path starts from the table's folder."
+            )

@@ -1,0 +1,128 @@
+"""Runs a run's own extractors and model in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from erc_platform.calibration import calibrated
+from erc_platform.corpora.manifest import MEDIA, Dialogue, Manifest
+from erc_platform.errors import UserError
+from erc_platform.extractors.contract import Row
+from erc_platform.extractors.runtime import best_precision
+from erc_platform.features.extraction import LoadedMethod
+from erc_platform.features.identity import Method
+from erc_platform.features.plan import in_order, shards
+from erc_platform.features.tables import to_table
+from erc_platform.predict.inputs import read_input, require_named_files
+from erc_platform.runs import Run
+from erc_platform.sweeps import RECORD as SWEEP_RECORD
+from erc_platform.training.data import to_batch
+from erc_platform.training.steps import probabilities
+
+SHARD_ROWS = 64
+ABOUT = pa.schema(
+    {name: pa.string() for name in ("dialogue_id", "utterance_id", "speaker", "text")}
+    | {"start": pa.float64(), "end": pa.float64(), "label": pa.string()}
+)
+
+
+class Predictor:
+    """Pretrained models are loaded when an input first needs them, and kept."""
+
+    def __init__(self, run: Run, device: str) -> None:
+        self.run, self.device = run, device
+        self.labels: list[str] = run.record["labels"]
+        self._model = run.model().to(device)
+        self._features = in_order(run.recipe.features, run.recipe.inputs.names())
+        self._shapes = {shape.name: shape for shapes in run.inputs.values() for shape in shapes}
+        self._loaded: dict[str, LoadedMethod] = {}
+
+    @classmethod
+    def load(cls, run: Path | str, device: str | None = None) -> Predictor:
+        """From a run's folder, or a sweep's for its winner. It runs on a GPU if there is one."""
+        folder = Path(run).expanduser()
+        if (folder / SWEEP_RECORD).exists():
+            folder /= "best"
+        if not (folder / "run.json").exists() and (seeds := sorted(folder.glob("seed-*"))):
+            if seeds[1:]:
+                raise UserError(f"{folder} holds {len(seeds)} runs. Name one of them, such as {seeds[0]}.")
+            folder = seeds[0]
+        return cls(Run.load(folder), device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+    def read(
+        self,
+        source: Path | str,
+        subtitles: Path | str | None = None,
+        corpus: str | None = None,
+        column: Mapping[str, str] | None = None,
+    ) -> Manifest:
+        """The arguments are those of `erc predict`."""
+        labels = [*self.labels, *self.run.recipe.ignore_labels]
+        return read_input(Path(source), labels, Path(subtitles) if subtitles else None, corpus, column or {})
+
+    def predict(self, source: Manifest | Path | str, advance: Callable[[int], None] = lambda rows: None) -> pa.Table:
+        """A row per utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing`."""
+        manifest = source if isinstance(source, Manifest) else self.read(source)
+        media = [medium for medium in MEDIA if any(medium in e.fields for e in self._features.values())]
+        require_named_files(manifest, media)
+        manifest = manifest.with_digests(media)
+        lacking = self._lacking(manifest)
+        if lacking.keys() >= self._shapes.keys():
+            raise UserError(f"{manifest.source} has no {' or '.join(media)}, and {self.run.folder} reads nothing else.")
+        for name in self._features:
+            if name not in lacking and name not in self._loaded:
+                self._loaded[name] = LoadedMethod(self._method(name), self.device)
+        tables = []
+        for shard in shards(manifest.dialogues, SHARD_ROWS):
+            tables.append(self._predict(shard, lacking))
+            advance(len(tables[-1]))
+        return pa.concat_tables(tables)
+
+    def _lacking(self, manifest: Manifest) -> dict[str, Row]:
+        """The features that no row can have, so that their models are neither fetched nor loaded."""
+        lacking: dict[str, Row] = {}
+        for name, extractor in self._features.items():
+            media = [medium for medium in MEDIA if medium in extractor.fields]
+            if extractor.upstream in lacking or any(not any(u.segment(m) for u in manifest) for m in media):
+                lacking[name] = Row(status="absent", reason="no file")
+        return lacking
+
+    def _method(self, name: str) -> Method:
+        extractor, trained = self._features[name], self.run.record["features"][name]
+        if trained["version"] != extractor.version:
+            raise UserError(
+                f"{self.run.folder} was trained on version {trained['version']} of {extractor.kind} features, and this "
+                f"release computes version {extractor.version}. Train it again from its recipe.yaml."
+            )
+        models = self.run.pretrained(name)
+        extractor = extractor.settled({field: model.path for field, model in models.items()})
+        bf16 = trained["precision"] == best_precision(self.device) == "bf16"
+        return Method(name, extractor, models, "bf16" if bf16 else "fp32")
+
+    def _predict(self, dialogues: Sequence[Dialogue], lacking: Mapping[str, Row]) -> pa.Table:
+        rows: dict[str, list[list[Row]]] = {}
+        for name, extractor in self._features.items():
+            if name in lacking:
+                rows[name] = [[lacking[name]] * len(dialogue) for dialogue in dialogues]
+            else:
+                rows[name] = self._loaded[name](dialogues, rows[extractor.upstream] if extractor.upstream else ())
+        batches, missing = [], []
+        for index, dialogue in enumerate(dialogues):
+            own = {name: rows[name][index] for name in self._shapes}
+            tables = {name: to_table(self._features[name], dialogue, own[name]) for name in own}
+            batches.append(to_batch(dialogue, tables, self._shapes, labels=()))
+            missing += [
+                "; ".join(f"{name}: {own[name][turn].reason}" for name in own if own[name][turn].status != "ok")
+                for turn in range(len(dialogue))
+            ]
+        shares = probabilities(self._model, batches, len(self.labels)).numpy()
+        table = pa.Table.from_pylist([vars(u) for dialogue in dialogues for u in dialogue], ABOUT)
+        table = table.append_column("predicted", pa.array(np.array(self.labels, object)[shares.argmax(axis=1)]))
+        for label, column in zip(self.labels, calibrated(shares, self.run.temperature).T, strict=True):
+            table = table.append_column(f"p_{label}", pa.array(column))
+        return table.append_column("missing", pa.array(missing, pa.string()))

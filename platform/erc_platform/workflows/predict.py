@@ -1,0 +1,92 @@
+"""`erc predict`: label a user's conversation with a trained run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from erc_platform import console
+from erc_platform.errors import UserError
+from erc_platform.reports.formats import csv_text
+from erc_platform.reports.systems import System
+from erc_platform.reports.timeline import as_timeline
+from erc_platform.runs import Run
+from erc_platform.workflows.checks import check_folder
+
+SUFFIXES = (".csv", ".json", ".parquet", ".html", ".htm")
+OWN_MARKS = (b"label,predicted,p_", b'"predicted": ', b'<div class="lanes">')
+"""One of these is near the start of every text file that this command writes."""
+
+
+def predict(
+    run: Path, source: Path, out: Path | None, subtitles: Path | None, corpus: str | None, column: Mapping[str, str]
+) -> None:
+    from erc_platform.predict import Predictor
+
+    if out:
+        _check_out(out, source)
+    predictor = Predictor.load(run)
+    manifest = predictor.read(source, subtitles, corpus, column)
+    with console.progress("Predicting", sum(map(len, manifest.dialogues)), "rows") as advance:
+        table = predictor.predict(manifest, advance)
+    if not any(u.speaker for u in manifest):
+        console.say(f"{manifest.source} names no speaker, so all its turns were read as one person's.", stderr=True)
+    gaps = Counter(gap for cell in table["missing"].to_pylist() for gap in cell.split("; ") if gap)
+    for gap, count in gaps.items():
+        console.say(f"Masked in {count} of {len(table)} rows: {gap}", stderr=True)
+    if not out:
+        rows = [
+            [r["dialogue_id"], r["speaker"], r["text"], r["predicted"], f"{r['p_' + r['predicted']]:.2f}"]
+            for r in table.to_pylist()
+        ]
+        console.table(f"Predicted by {run}", ["dialogue", "speaker", "text", "label", "probability"], rows)
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".{out.name}.{os.getpid()}")
+    partial.write_bytes(_encoded(table, out.suffix.lower(), predictor.run, source))
+    partial.replace(out)
+    console.say(f"Wrote {out}")
+
+
+def _check_out(out: Path, source: Path) -> None:
+    if out.suffix.lower() not in SUFFIXES or out.is_dir():
+        raise UserError(f"--out is {out}, but it must be a file that ends in .csv, .json, .parquet or .html.")
+    check_folder(out.parent, "--out")
+    if out.exists() and source.exists() and out.samefile(source):
+        raise UserError(f"--out is the input, {source}, which would be replaced. Choose another --out.")
+    if out.exists() and out.stat().st_size and not _holds_predictions(out):
+        raise UserError(f"{out} exists and was not written by `erc predict`, so it is kept. Choose another --out.")
+
+
+def _holds_predictions(path: Path) -> bool:
+    if path.suffix.lower() != ".parquet":
+        with path.open("rb") as file:
+            start = file.read(1 << 18)
+        return any(mark in start for mark in OWN_MARKS)
+    try:
+        return {"predicted", "missing"} <= set(pq.read_schema(path).names)
+    except pa.ArrowException:
+        return False
+
+
+def _encoded(table: pa.Table, suffix: str, run: Run, source: Path) -> bytes:
+    if suffix == ".parquet":
+        pq.write_table(table, buffer := pa.BufferOutputStream())
+        return buffer.getvalue().to_pybytes()
+    rows = table.to_pylist()
+    if suffix == ".json":
+        return json.dumps(rows, indent=1, ensure_ascii=False).encode()
+    if suffix == ".csv":
+        # Without the byte-order mark, Excel reads UTF-8 as Windows-1252.
+        return csv_text([table.column_names, *(row.values() for row in rows)]).encode("utf-8-sig")
+    about = (
+        f"Model-labelled by {run.recipe.name} ({System(run.recipe.name, [run]).models()}), trained on "
+        f"{run.record['corpus']}, where its weighted F1 on dev is {100 * run.metrics['dev']['weighted_f1']:.1f}."
+    )
+    return as_timeline(rows, run.record["labels"], f"Emotions in {source.name}", about).encode()
