@@ -6,7 +6,8 @@ Utterances are stored flat, dialogue after dialogue, so per-utterance layers do 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 UNLABELLED = -1
+PADDED_TURNS = 4096
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,20 @@ def collate(batches: Sequence[Batch]) -> Batch:
         torch.cat([batch.speakers for batch in batches]),
         torch.cat([batch.labels for batch in batches]),
     )
+
+
+def in_parts(dialogues: Sequence[Batch], most: float = math.inf) -> Iterator[Batch]:
+    """Collated in order, `most` at a time, and fewer where a long one would have the others padded to its length."""
+    part: list[Batch] = []
+    longest = 0
+    for dialogue in dialogues:
+        if part and (len(part) >= most or (len(part) + 1) * max(longest, len(dialogue.labels)) > PADDED_TURNS):
+            yield collate(part)
+            part, longest = [], 0
+        part.append(dialogue)
+        longest = max(longest, len(dialogue.labels))
+    if part:
+        yield collate(part)
 
 
 def class_counts(batches: Sequence[Batch], classes: int) -> Tensor:

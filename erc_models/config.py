@@ -95,6 +95,8 @@ class EnsembleConfig(_Config):
     hidden_size: int = 256
     prior: float = 1.0
     """The weight of the classes' train frequencies. Below 1, rare classes are predicted more readily."""
+    moods: bool = True
+    """Whether the predictions for nearby turns count too, the same speaker's and the others' with a weight each."""
 
     def build(self, inputs: Inputs, classes: int) -> nn.Module:
         from erc_models.ensemble import Ensemble

@@ -158,9 +158,9 @@ def m2er(w, config, inputs, dialogue):
 
 def ensemble(w, config, inputs, dialogue):
     shapes = [shape for m in ("text", "audio", "video") for shape in inputs.get(m, ())]
-    logits = []
+    prior, pooled = w["log_prior"].exp(), []
     for utterance in dialogue:
-        total = config.prior * w["log_prior"]
+        total = zeros(len(prior))
         for index, shape in enumerate(shapes):
             if utterance[shape.name]:
                 name = f"members.{index}"
@@ -169,7 +169,15 @@ def ensemble(w, config, inputs, dialogue):
                 )
                 shares = torch.stack(softmax(list(linear(w, f"{name}.classifier", vector.tanh()))))
                 total = total + w["trust"][index] * (shares.log() - w["log_prior"])
-        logits.append(total)
+        pooled.append(total)
+    logits = [config.prior * prior.log() + total for total in pooled]
+    ratios = [torch.stack(softmax(list(prior.log() + total))) / prior for total in pooled]
+    for t, utterance in enumerate(dialogue if config.moods else []):
+        for same, trust in zip((True, False), w["trust"][-2:], strict=True):
+            others = [s for s, u in enumerate(dialogue) if s != t and (u["speaker"] == utterance["speaker"]) == same]
+            near = {s: 0.7 ** (abs(s - t) - 1) for s in others}
+            excess = sum((weight * (ratios[s] - 1) for s, weight in near.items()), zeros(len(prior)))
+            logits[t] = logits[t] + trust * (1 + 0.7 * excess / max(sum(near.values()), 1)).log()
     return torch.stack(logits)
 
 

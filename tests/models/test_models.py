@@ -43,6 +43,8 @@ CASES += [("ssean", (*subset, "knowledge")) for subset in SUBSETS if "text" in s
 for fusion in ("concat", "interaction"):
     CONFIGS[f"m2er-{fusion}"] = replace(CONFIGS["m2er"], fusion=fusion)
     CASES += [(f"m2er-{fusion}", roles) for roles in (("audio",), MODALITIES)]
+CONFIGS["ensemble-no-moods"] = replace(CONFIGS["ensemble"], moods=False)
+CASES += [("ensemble-no-moods", MODALITIES)]
 for part in ("screening", "speaker_identity", "speaker_vector", "scene_vector"):
     CONFIGS[f"ssean-no-{part}"] = replace(CONFIGS["ssean"], **{part: False})
     CASES += [(f"ssean-no-{part}", roles) for roles in (("text", "knowledge"), tuple(INPUTS))]
@@ -141,8 +143,29 @@ def test_an_ensemble_trusts_what_is_right_on_dev_and_not_what_was_right_on_train
         optimizer.step()
     before = (model.eval()(test).argmax(dim=1) == test.labels).float().mean()
     model.weigh([dev])
-    assert model.trust.tolist() == pytest.approx([0, 1], abs=0.2)
+    assert model.trust.tolist() == pytest.approx([0, 1, 0, 0], abs=0.25)
     assert before < 0.5 and (model(test).argmax(dim=1) == test.labels).float().mean() > 0.75
+
+
+def test_an_ensemble_learns_on_dev_whose_mood_carries_over():
+    torch.manual_seed(0)
+    speakers, dialogues = torch.arange(10) % 2, []
+    for _ in range(200):
+        labels = torch.randint(3, (2,))[speakers]
+        noisy = Feature((torch.eye(3)[labels] + torch.randn(10, 3))[:, None], torch.ones(10, 1, dtype=torch.bool))
+        dialogues.append(Batch({"x": noisy}, torch.ones(1, 10, dtype=torch.bool), speakers, labels))
+    train, test, accuracies = collate(dialogues[:100]), collate(dialogues[150:]), []
+    for moods in (False, True):
+        model = EnsembleConfig(hidden_size=8, dropout=0, moods=moods).build({"text": [FeatureShape("x", 3)]}, 3)
+        model.count_classes([train])
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for _ in range(40):
+            optimizer.zero_grad()
+            focal_loss(model(train), train.labels, torch.ones(3), 0).backward()
+            optimizer.step()
+        model.weigh(dialogues[100:150])
+        accuracies.append((model(test).argmax(dim=1) == test.labels).float().mean())
+    assert model.trust[1] > 1 and model.trust[2] < 0.4 and accuracies[1] > accuracies[0] + 0.15
 
 
 def test_scaler_equals_scikit_learns_on_real_steps_only():

@@ -133,7 +133,7 @@ def test_a_batch_that_is_run_in_parts_gives_the_same_gradients_and_probabilities
     sizes, results = [], []
     fit.model.register_forward_pre_hook(lambda _, arguments: sizes.append(arguments[0].turns.numel()))
     for limit in (4096, 7):
-        monkeypatch.setattr(steps, "PADDED_TURNS", limit)
+        monkeypatch.setattr("erc_models.batch.PADDED_TURNS", limit)
         loss = steps.backward(fit.model, fit.train, fit.class_weights, 2)
         results.append([loss, [p.grad for p in fit.model.parameters()], steps.probabilities(fit.model, fit.train, 7)])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-6)

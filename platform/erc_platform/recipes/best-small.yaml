@@ -4,4 +4,4 @@ features:
   text: {model: FacebookAI/roberta-base}
   face_frames: {model: timm/resnet18.a1_in1k}
 finetune:
-  text: {learning_rate: 4e-5}
+  text: {learning_rate: 5e-5, frozen_layers: 4}

@@ -1,17 +1,19 @@
-# An encoder fine-tuned on whole dialogues, in a late fusion with audio and video where the corpus has them.
+# A late fusion of text encoders, with audio and video where the corpus has them. Its settings were chosen on MELD's dev.
 features:
   text: {kind: text, model: FacebookAI/roberta-large, context: dialogue}
+  alone: {kind: text, model: FacebookAI/roberta-base, context: utterance}
   spectrogram: {kind: spectrogram, model: timm/densenet121.tv_in1k}
   faces: {kind: faces, crop: largest}
   face_frames: {kind: face_frames, input: faces, model: timm/vgg16.tv_in1k}
 finetune:
-  text: {learning_rate: 2e-5, epochs: 3}
+  text: {learning_rate: 3e-5, epochs: 3, frozen_layers: 12}
+  alone: {learning_rate: 3e-5, epochs: 3, seed: 0} # ssean-small's encoder, which every seed shares
 inputs:
-  text: [text]
+  text: [text, alone]
   audio: [spectrogram]
   video: [face_frames]
 optional_inputs: [audio, video]
-model: {kind: ensemble}
+model: {kind: ensemble, prior: 0.6}
 train:
   epochs: 10
   batch_size: 32

@@ -43,7 +43,11 @@ class System:
         seeds = [str(run.recipe.train.seed) for run in self.runs]
         parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")
         if len(seeds) > 1 and (encoders := [_encoders(run) for run in self.runs])[0]:
-            parts[-1] += ", sharing one fine-tuning" if len(set(encoders)) == 1 else ", each with its own fine-tuning"
+            shared = [name for name in encoders[0] if len({each[name] for each in encoders}) == 1]
+            if own := [name for name in encoders[0] if name not in shared]:
+                parts[-1] += f", each with its own fine-tuning of {' and '.join(own)}"
+            if shared:
+                parts[-1] += f", sharing one fine-tuning of {' and '.join(shared)}"
         parts.append(f"epoch{f' and best of {self.trials} trials' if self.trials else ''} chosen on dev")
         return "; ".join(parts)
 
@@ -56,9 +60,10 @@ class System:
         return "; ".join(parts)
 
 
-def _encoders(run: Run) -> tuple[str, ...]:
-    models = (model for feature in run.record["features"].values() for model in feature["models"].values())
-    return tuple(model["finetuned"]["identity"] for model in models if "finetuned" in model)
+def _encoders(run: Run) -> dict[str, str]:
+    """The identity of each feature's fine-tuned Weights."""
+    models = ((name, model) for name, feature in run.record["features"].items() for model in feature["models"].values())
+    return {name: model["finetuned"]["identity"] for name, model in models if "finetuned" in model}
 
 
 def load_systems(sources: Sequence[Path]) -> tuple[str, list[System]]:

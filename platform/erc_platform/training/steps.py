@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from erc_models.batch import UNLABELLED, Batch, collate
+from erc_models.batch import UNLABELLED, Batch, in_parts
 from erc_models.losses import focal_loss
 
 EVALUATION_BATCH = 32
-PADDED_TURNS = 4096
 
 
 def keep_freed_memory() -> None:
@@ -37,20 +36,6 @@ def _summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _collated(dialogues: Sequence[Batch], device: torch.device) -> Iterator[Batch]:
-    """In order, and in several parts where one long dialogue would have all the others padded to its length."""
-    part: list[Batch] = []
-    longest = 0
-    for dialogue in dialogues:
-        if part and (len(part) + 1) * max(longest, len(dialogue.labels)) > PADDED_TURNS:
-            yield collate(part).to(device)
-            part, longest = [], 0
-        part.append(dialogue)
-        longest = max(longest, len(dialogue.labels))
-    if part:
-        yield collate(part).to(device)
-
-
 def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float) -> float:
     """Set the gradients of the mean loss over the dialogues' labelled rows, and return that loss.
 
@@ -62,7 +47,8 @@ def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamm
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     model.zero_grad()
     loss = weights.new_zeros(())
-    for batch in _collated(sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size], weights.device):
+    for batch in in_parts(sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]):
+        batch = batch.to(weights.device)
         part = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
         part.backward()
         loss += part.detach()
@@ -83,9 +69,8 @@ def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int, ba
     starts = [0, *accumulate(len(dialogue.labels) for dialogue in dialogues)]
     result = torch.zeros(starts[-1], classes, device=device)
     model.eval()
-    for first in range(rank, len(dialogues), size * batch):
-        share = range(first, len(dialogues), size)[:batch]
+    if share := range(rank, len(dialogues), size):
         places = [place for index in share for place in range(starts[index], starts[index + 1])]
-        parts = _collated([dialogues[index] for index in share], device)
-        result[places] = torch.cat([model(part) for part in parts]).softmax(dim=-1)
+        parts = in_parts(dialogues[rank::size], batch)
+        result[places] = torch.cat([model(part.to(device)) for part in parts]).softmax(dim=-1)
     return _summed(result).cpu()
