@@ -178,6 +178,7 @@ def test_a_dialogue_of_2000_turns(predictor, tmp_path):
     ("content", "message"),
     [
         ("dialogue_id,text,label\n1,a,joy\n1,b,glee", "unknown labels: 'glee' on line 3"),
+        ("dialogue_id,text\n1,", "has no text or audio or video, and"),
         ("dialogue_id,text,video\n1,a,gone.mp4", "1 of the 1 audio files that it names are missing"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
@@ -12,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 LOG_INTERVAL_SECONDS = 15
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _console(stderr: bool = False) -> Console:
@@ -21,18 +23,25 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
+def _printable(text: object, console: Console) -> str:
+    """Control codes, and characters that the terminal's encoding lacks, are spelt out."""
+    plain = CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text))
+    return plain.encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+
 def say(message: str, stderr: bool = False) -> None:
-    _console(stderr).print(message, soft_wrap=True)
+    console = _console(stderr)
+    console.print(_printable(message, console), soft_wrap=True)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    console, grid = _console(), Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for name in header:
-        grid.add_column(name, overflow="fold")
+        grid.add_column(_printable(name, console), overflow="fold")
     for row in rows:
-        grid.add_row(*map(str, row))
+        grid.add_row(*(_printable(cell, console) for cell in row))
     say(f"\n{title}")
-    _console().print(grid)
+    console.print(grid)
 
 
 @contextmanager

@@ -137,6 +137,11 @@ def test_every_way_to_write_a_time_gives_its_seconds(seed):
     draw = random.Random(seed)
     h, m, s, ms = draw.randrange(30), draw.randrange(60), draw.randrange(60), draw.randrange(1000)
     total = 3600 * h + 60 * m + s
-    forms = [f"{h}:{m:02}:{s:02}.{ms:03}", f"{60 * h + m}:{s:02},{ms:03}", f"{total}.{ms:03}"]
-    assert list(map(seconds, forms)) == pytest.approx([total + ms / 1000] * 3)
+    forms = [
+        f"{h}:{m:02}:{s:02}.{ms:03}",
+        f"{60 * h + m}:{s:02},{ms:03}",
+        f"{total}.{ms:03}",
+        f"{total + ms / 1000:.9E}",
+    ]
+    assert list(map(seconds, forms)) == pytest.approx([total + ms / 1000] * 4)
     assert [seconds(wrong) for wrong in ("", "-1", "nan", "1:2:3:4", "1.234,5")] == [None] * 5

@@ -27,11 +27,12 @@ def read_meisd(path: Path, seed: int = 0) -> Manifest:
             raise UserError(f"{path} has no MEISD_text.csv. Give that file, or its folder.")
         path = tables[0]
     rows = read_table(path, ("Utterances", "dialog_ids", "emotion"))
-    splits = draw_splits((cells["dialog_ids"] for _, cells in rows), HELD_OUT, seed)
+    names = [cells["dialog_ids"].removesuffix(".0") for _, cells in rows]
+    splits = draw_splits(names, HELD_OUT, seed)
     turns: Counter[str] = Counter()
     utterances = []
-    for line, cells in rows:
-        name, emotion = cells["dialog_ids"], cells["emotion"].lower()
+    for name, (line, cells) in zip(names, rows, strict=True):
+        emotion = cells["emotion"].lower()
         if not name:
             raise UserError(f"{path}, line {line}: dialog_ids is empty. Mend or delete the row.")
         if (label := SPELLINGS.get(emotion, emotion)) not in LABELS:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from erc_models.config import MODALITIES
 from erc_platform.calibration import calibrated
 from erc_platform.corpora.manifest import MEDIA, Dialogue, Manifest
 from erc_platform.errors import UserError
@@ -68,12 +69,13 @@ class Predictor:
     def predict(self, source: Manifest | Path | str, advance: Callable[[int], None] = lambda rows: None) -> pa.Table:
         """A row per utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing`."""
         manifest = source if isinstance(source, Manifest) else self.read(source)
-        media = [medium for medium in MEDIA if any(medium in e.fields for e in self._features.values())]
+        read = [modality for modality in MODALITIES if any(modality in e.fields for e in self._features.values())]
+        media = [medium for medium in MEDIA if medium in read]
         require_named_files(manifest, media)
         manifest = manifest.with_digests(media)
         lacking = self._lacking(manifest)
         if lacking.keys() >= self._shapes.keys():
-            raise UserError(f"{manifest.source} has no {' or '.join(media)}, and {self.run.folder} reads nothing else.")
+            raise UserError(f"{manifest.source} has no {' or '.join(read)}, and {self.run.folder} reads nothing else.")
         for name in self._features:
             if name not in lacking and name not in self._loaded:
                 self._loaded[name] = LoadedMethod(self._method(name), self.device)
@@ -85,11 +87,14 @@ class Predictor:
 
     def _lacking(self, manifest: Manifest) -> dict[str, Row]:
         """The features that no row can have, so that their models are neither fetched nor loaded."""
+        reasons = {medium: "no file" for medium in MEDIA if not any(u.segment(medium) for u in manifest)}
+        reasons |= {} if any(u.text.strip() for u in manifest) else {"text": "no text"}
         lacking: dict[str, Row] = {}
         for name, extractor in self._features.items():
-            media = [medium for medium in MEDIA if medium in extractor.fields]
-            if extractor.upstream in lacking or any(not any(u.segment(m) for u in manifest) for m in media):
-                lacking[name] = Row(status="absent", reason="no file")
+            if extractor.upstream in lacking:
+                lacking[name] = lacking[extractor.upstream]
+            elif reason := next(filter(None, map(reasons.get, extractor.fields)), None):
+                lacking[name] = Row(status="absent", reason=reason)
         return lacking
 
     def _method(self, name: str) -> Method:
