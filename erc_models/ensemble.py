@@ -66,7 +66,8 @@ class Ensemble(nn.Module):
         evidence = self._evidence(batch)
         if self.training:
             return self.log_prior + evidence
-        return self.prior * self.log_prior + self._fused(batch, evidence, self.trust)
+        nearby = neighbours(batch, evidence.dtype) if self.moods else None
+        return self.prior * self.log_prior + self._fused(batch, evidence, nearby, self.trust)
 
     def count_classes(self, train: Sequence[Batch]) -> None:
         counts = class_counts(train, len(self.log_prior)) + 1
@@ -79,20 +80,21 @@ class Ensemble(nn.Module):
         for batch in in_parts(sorted(dev, key=lambda dialogue: len(dialogue.labels)), WEIGHING_BATCH):
             with torch.no_grad():
                 evidence = self._evidence(batch := batch.to(self.trust.device))
-            parts.append((replace(batch, features={}), evidence.double()))
+            nearby = neighbours(batch, torch.float64) if self.moods else None
+            parts.append((replace(batch, features={}), evidence.double(), nearby))
         root = self._untrained_trust().to(self.trust.device, torch.float64).sqrt().requires_grad_()
         optimizer = torch.optim.LBFGS([root], max_iter=100, tolerance_change=1e-6, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:
             optimizer.zero_grad()
             total = SHRINKAGE / 2 * root.pow(4).sum()
-            for batch, evidence in parts:
-                logits = self.log_prior + self._fused(batch, evidence, root.square())
+            for batch, evidence, nearby in parts:
+                logits = self.log_prior + self._fused(batch, evidence, nearby, root.square())
                 total = total + F.cross_entropy(logits, batch.labels, ignore_index=UNLABELLED, reduction="sum")
             total.backward()
             return total
 
-        if all(evidence.isfinite().all() for _, evidence in parts):
+        if all(evidence.isfinite().all() for _, evidence, _ in parts):
             optimizer.step(loss)
         self.trust.copy_(root.detach().square())
 
@@ -104,11 +106,11 @@ class Ensemble(nn.Module):
         outputs = (member(batch) for member in self.members)
         return torch.stack([(log_p - self.log_prior) * present[:, None] for log_p, present in outputs])
 
-    def _fused(self, batch: Batch, evidence: Tensor, trust: Tensor) -> Tensor:
+    def _fused(self, batch: Batch, evidence: Tensor, nearby: Tensor | None, trust: Tensor) -> Tensor:
         """[N, classes]. A mood is how much likelier than usual each class is in the turns nearby."""
         pooled = torch.einsum("m,mnc->nc", trust[: len(self.members)], evidence)
-        if not self.moods:
+        if nearby is None:
             return pooled
         excess = ((self.log_prior + pooled).log_softmax(dim=-1) - self.log_prior).expm1()
-        moods = (MOOD_SHARE * neighbours(batch, excess.dtype) @ batch.pad(excess)).log1p()[:, batch.turns]
+        moods = (MOOD_SHARE * nearby @ batch.pad(excess)).log1p()[:, batch.turns]
         return pooled + torch.einsum("m,mnc->nc", trust[len(self.members) :], moods)

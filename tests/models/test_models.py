@@ -121,6 +121,15 @@ def test_every_parameter_learns_even_with_rows_that_lack_everything(kind, roles)
     assert idle[0] & idle[1] == set()
 
 
+def train_members(model, train, steps):
+    model.count_classes([train])
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        focal_loss(model(train), train.labels, torch.ones(3), 0).backward()
+        optimizer.step()
+
+
 def test_an_ensemble_trusts_what_is_right_on_dev_and_not_what_was_right_on_train():
     def split(memorised):
         labels = torch.randint(3, (600,))
@@ -135,12 +144,7 @@ def test_an_ensemble_trusts_what_is_right_on_dev_and_not_what_was_right_on_train
     train, dev, test = split(True), split(False), split(False)
     inputs = {"text": [FeatureShape("memorised", 3)], "audio": [FeatureShape("honest", 3)]}
     model = EnsembleConfig(hidden_size=8, dropout=0).build(inputs, 3)
-    model.count_classes([train])
-    optimizer = torch.optim.Adam(model.parameters(), 0.05)
-    for _ in range(60):
-        optimizer.zero_grad()
-        focal_loss(model(train), train.labels, torch.ones(3), 0).backward()
-        optimizer.step()
+    train_members(model, train, steps=60)
     before = (model.eval()(test).argmax(dim=1) == test.labels).float().mean()
     model.weigh([dev])
     assert model.trust.tolist() == pytest.approx([0, 1, 0, 0], abs=0.25)
@@ -157,12 +161,7 @@ def test_an_ensemble_learns_on_dev_whose_mood_carries_over():
     train, test, accuracies = collate(dialogues[:100]), collate(dialogues[150:]), []
     for moods in (False, True):
         model = EnsembleConfig(hidden_size=8, dropout=0, moods=moods).build({"text": [FeatureShape("x", 3)]}, 3)
-        model.count_classes([train])
-        optimizer = torch.optim.Adam(model.parameters(), 0.05)
-        for _ in range(40):
-            optimizer.zero_grad()
-            focal_loss(model(train), train.labels, torch.ones(3), 0).backward()
-            optimizer.step()
+        train_members(model, train, steps=40)
         model.weigh(dialogues[100:150])
         accuracies.append((model(test).argmax(dim=1) == test.labels).float().mean())
     assert model.trust[1] > 1 and model.trust[2] < 0.4 and accuracies[1] > accuracies[0] + 0.15

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from erc_platform.corpora.manifest import Manifest, Utterance, group_dialogues
@@ -43,10 +42,10 @@ def read_iemocap(path: Path, classes: int = 6, test_session: int = 5, seed: int 
     others = [file.stem for session in SESSIONS if session != test_session for file in files[session]]
     splits = draw_splits(others, {"dev": DEV_SHARE}, seed)
     utterances = [
-        replace(utterance, split=splits.get(file.stem, "test"))
+        utterance
         for session in SESSIONS
         for file in files[session]
-        for utterance in _read_dialogue(file, TASKS[classes])
+        for utterance in _read_dialogue(file, splits.get(file.stem, "test"), TASKS[classes])
     ]
     # The papers' figures are for one protocol, and a study quotes them by the corpus's name.
     corpus = "iemocap" if (classes, test_session) == (6, 5) else f"iemocap-{classes}-classes-session-{test_session}"
@@ -55,7 +54,7 @@ def read_iemocap(path: Path, classes: int = 6, test_session: int = 5, seed: int 
     return Manifest(str(path), corpus, labels, group_dialogues(utterances), protocol=protocol)
 
 
-def _read_dialogue(file: Path, labels: dict[str, str]) -> list[Utterance]:
+def _read_dialogue(file: Path, split: str, labels: dict[str, str]) -> list[Utterance]:
     name, session = file.stem, file.parents[2]
     transcript = session / "dialog" / "transcriptions" / file.name
     texts = dict(TRANSCRIPT_LINE.findall(read_text(transcript)))
@@ -73,7 +72,7 @@ def _read_dialogue(file: Path, labels: dict[str, str]) -> list[Utterance]:
         audio = session / "sentences" / "wav" / name / f"{key}.wav"
         utterances.append(
             Utterance(
-                split="test",
+                split=split,
                 dialogue_id=name,
                 utterance_id=key,
                 turn=len(utterances),

@@ -43,10 +43,12 @@ def read_own_table(
         raise UserError(f"{path}, {_lines(dialogues[''])}: dialogue_id is empty. Fill it in on every row.")
     if "utterance_id" in present:
         _check_ids(path, rows)
-    names = _label_names(path, rows, labels)
+    found = _lines_by(rows, lambda row: row["label"].casefold())
+    found.pop("", None)
+    names = _label_names(path, rows, found, labels)
     splits, protocol = _splits(path, rows, dialogues, seed)
-    if "split" in present and not labels:
-        _check_trained(path, rows, splits if "drawn" not in protocol else {})
+    if not protocol and not labels:  # No split was drawn.
+        _check_trained(path, rows, found, splits)
     speakers = _spellings(row["speaker"] for row in rows.values())
     uses = Counter(cell for row in rows.values() for cell in {row["audio"], row["video"]} if cell)
 
@@ -80,8 +82,8 @@ def read_own_table(
     ]
     remarks += [
         f"The label {label!r} is on {_lines(lines)} alone. Is it misspelt?"
-        for label, lines in _lines_by(rows, lambda row: row["label"].casefold()).items()
-        if label and len(lines) == 1 and not labels
+        for label, lines in found.items()
+        if len(lines) == 1 and not labels
     ]
     return Manifest(str(path), "csv", tuple(names.values()), group_dialogues(utterances), tuple(remarks), protocol)
 
@@ -126,10 +128,8 @@ def _check_ids(path: Path, rows: Rows) -> None:
         raise UserError(f"{path}: {_some(twice, '; ')}. Give each row its own utterance_id.")
 
 
-def _label_names(path: Path, rows: Rows, given: Sequence[str]) -> dict[str, str]:
-    """The labels in order, by their folded form."""
-    found = _lines_by(rows, lambda row: row["label"].casefold())
-    found.pop("", None)
+def _label_names(path: Path, rows: Rows, found: Mapping[str, list[int]], given: Sequence[str]) -> dict[str, str]:
+    """The labels in order, by their folded form. `found` has the lines of each that occurs."""
     names = {label.casefold(): label for label in given} or {
         label: rows[found[label][0]]["label"].lower() for label in sorted(found)
     }
@@ -143,11 +143,10 @@ def _label_names(path: Path, rows: Rows, given: Sequence[str]) -> dict[str, str]
     return names
 
 
-def _check_trained(path: Path, rows: Rows, splits: Mapping[str, str]) -> None:
+def _check_trained(path: Path, rows: Rows, found: Mapping[str, list[int]], splits: Mapping[str, str]) -> None:
     """In the user's own splits, a label that train lacks is most likely misspelt."""
     trained = {row["label"].casefold() for row in rows.values() if splits.get(row["dialogue_id"]) == "train"} - {""}
-    found = _lines_by(rows, lambda row: row["label"].casefold())
-    unknown = [f"{label!r} on {_lines(lines)}" for label, lines in found.items() if label and label not in trained]
+    unknown = [f"{label!r} on {_lines(lines)}" for label, lines in found.items() if label not in trained]
     if trained and unknown:
         raise UserError(
             f"{path} has labels that no train row has: {_some(unknown, '; ')}. "

@@ -36,6 +36,11 @@ def model_names(features: Mapping[str, Extractor]) -> dict[str, str]:
     return {f"features.{name}.{field}": model for name, e in features.items() for field, model in e.models().items()}
 
 
+def own_models(name: str, extractor: Extractor, models: Mapping[str, Pretrained]) -> dict[str, Pretrained]:
+    """One feature's among `models`, by its field."""
+    return {field: models[f"features.{name}.{field}"] for field in extractor.models()}
+
+
 def plan(
     features: Mapping[str, Extractor],
     models: Mapping[str, Pretrained],
@@ -50,7 +55,7 @@ def plan(
     """
     passes: dict[str, Pass] = {}
     for name, extractor in features.items():
-        own = {field: models[f"features.{name}.{field}"] for field in extractor.models()}
+        own = own_models(name, extractor, models)
         extractor = extractor.settled({field: model.path for field, model in own.items()})
         upstream = passes[extractor.upstream].method if extractor.upstream else None
         allowed = ("fp32",) if not extractor.uses_bf16 else get_args(Precision) if callable(precision) else (precision,)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import MEDIA, Manifest
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.subtitles import SUFFIXES, find_subtitles, read_subtitles
 from erc_platform.errors import UserError
 from erc_platform.media import Unreadable, duration
@@ -46,7 +46,7 @@ def _read_recording(path: Path, subtitles: Path | None) -> Manifest:
     return read_subtitles(subtitles.expanduser() if subtitles else find_subtitles(path), path)
 
 
-def require_named_files(manifest: Manifest, media: Sequence[str] = MEDIA) -> None:
+def require_named_files(manifest: Manifest, media: Sequence[str]) -> None:
     """Rows may go without a medium, but if most of the files that they name are not there, the paths are wrong."""
     for medium in media:
         named = [path for u in manifest if (path := getattr(u, f"{medium}_path"))]

@@ -19,7 +19,7 @@ from erc_platform.extractors.contract import Extractor, Row
 from erc_platform.extractors.runtime import Precision, best_precision
 from erc_platform.features.extraction import LoadedMethod
 from erc_platform.features.identity import Method
-from erc_platform.features.plan import in_order
+from erc_platform.features.plan import in_order, model_names, own_models
 from erc_platform.pretrained import locate
 from erc_platform.recipe import Recipe
 
@@ -58,9 +58,7 @@ def doctor(recipe: Recipe) -> None:
 
 
 def _load(name: str, extractor: Extractor, device: str, precision: Precision) -> LoadedMethod:
-    keys = {field: f"features.{name}.{field}" for field in extractor.models()}
-    found = locate({keys[field]: model for field, model in extractor.models().items()})
-    models = {field: found[key] for field, key in keys.items()}
+    models = own_models(name, extractor, locate(model_names({name: extractor})))
     extractor = extractor.settled({field: model.path for field, model in models.items()})
     method = Method(name, extractor, models, precision if extractor.uses_bf16 else "fp32")
     return LoadedMethod(method, device if extractor.uses_gpu else "cpu")

@@ -44,9 +44,9 @@ def train(
     extractions = plan_seeds(recipe, manifest, store, seeds or 1, dry_run)
     if dry_run:
         extractions[0].show()
-    elif not out:  # The folder's name depends on the encoder.
-        extractions[0] = extractions[0].finetuned()
     if not out:
+        if not dry_run:  # The folder's name depends on the encoder.
+            extractions[0] = extractions[0].finetuned()
         name = "<hash>" if extractions[0].waiting else experiment_of(extractions[0]).identity[:8]
         out = parent / f"{recipe.name}-{name}"
     folders = [_folder(out, extraction, seeds) for extraction in extractions]
