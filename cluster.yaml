@@ -59,7 +59,8 @@ rsync_filter: [.gitignore]
 initialization_commands:
   - sudo mkdir -p /data && sudo chown 1000 /data
 setup_commands:
-  - pip install --constraint ~/erc-platform/constraints.txt ~/erc-platform
+  - pip install --constraint ~/erc-platform/constraints.txt ~/erc-platform'[dlib]'
+  - pip install --constraint ~/erc-platform/constraints.txt --no-deps retinaface-pytorch
 head_setup_commands:
   - pip install boto3
 worker_setup_commands: []

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 import tiny
-from support import ROOT
+from support import ROOT, unavailable
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_meld
@@ -14,11 +14,6 @@ from erc_platform.features.store import Store
 
 for name in ("RAY_ADDRESS", "ERC_DATA", "ERC_STORE", "ERC_MODELS"):
     os.environ.pop(name, None)
-
-
-def unavailable(reason):
-    """CI has everything, so there a missing oracle is a failure."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Runs the command as a user does."""
+"""Runs the command as a user does, and what else the tests share."""
 
 import contextlib
 import os
@@ -8,12 +8,23 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from erc_platform.cli import app
+from erc_platform.media import read_video
 
 ROOT = Path(__file__).resolve().parents[1]
 ERC = [sys.executable, "-m", "erc_platform"]
+
+
+def unavailable(reason):
+    """CI has everything, so there a missing oracle is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def read_frames(segment, every, max_seconds):
+    return ((frame.number, frame.picture()) for frame in read_video(segment, max_seconds) if frame.number % every == 0)
 
 
 def erc(*args):

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import read_frames
 
 from erc_platform.corpora.fake import write_clip
 from erc_platform.errors import UserError
-from erc_platform.media import Absent, Segment, Unreadable, read_audio, read_frames
+from erc_platform.media import Absent, Segment, Unreadable, read_audio
 
 
 @pytest.fixture(scope="module")

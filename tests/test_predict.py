@@ -10,32 +10,17 @@ import pandas as pd
 import pytest
 import tiny
 from support import erc, refusal, run
+from tiny import trained
 
 from erc_platform.corpora.fake import write_acted_clip
-from erc_platform.features.coverage import Coverage
 from erc_platform.features.store import Store
 from erc_platform.predict import Predictor
 from erc_platform.pretrained import locate
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.finetune import FineTune, write_weights
-from erc_platform.training.fit import Fit
-from erc_platform.workflows.train import experiment_of, finish_run, plan_seeds
 
 TEXTS = ["NA", "None", "007", "=1+1", "<script>alert(1)</script>", 'a "b", c\nd 🙂']
 SUBTITLES = "WEBVTT\n\n00:00.200 --> 00:01.000\n<v Ann>well\n\n00:01.000 --> 00:01.800\n<v Ben>no\n"
-
-
-def trained(recipe, manifest, store, folder):
-    """As `erc train` does it, without Ray."""
-    (extraction,) = plan_seeds(recipe, manifest, store, 1, dry_run=False)
-    for step in extraction.passes:
-        tiny.compute(step, store)
-    experiment = experiment_of(extraction)
-    fit = Fit.of(experiment.without_test())
-    while not fit.done:
-        fit.run_epoch()
-    coverages = [Coverage.of(method, manifest, store) for method in experiment.methods.values()]
-    return finish_run(experiment, folder, coverages, fit.best, fit.history).folder
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,14 @@ import random
 
 from erc_platform.corpora.meld import LABELS
 from erc_platform.extractors.commonsense import RELATIONS
+from erc_platform.features.coverage import Coverage
 from erc_platform.features.extraction import ShardWriter
 from erc_platform.features.plan import in_order, model_names, plan
 from erc_platform.pretrained import locate
 from erc_platform.recipe import load_recipe
 from erc_platform.training.experiment import Experiment
+from erc_platform.training.fit import Fit
+from erc_platform.workflows.train import experiment_of, finish_run, plan_seeds
 
 WORDS = ["well", "I", "don’t", "know", "really", "you", "café", "no", "yes", "why", "NA", "007", "<s>", "=1+1", "🙂"]
 M2ER = [
@@ -103,6 +106,7 @@ def write_recipe(models, elmo_files):
             "knowledge": {"model": roberta},
             "spectrogram": {"kind": "spectrogram", "model": resnet, "size": 64},
             "faces": {"crop": "frame", "size": 48},
+            "speaker_faces": {"kind": "speaker_faces"},
             "face_frames": {"kind": "face_frames", "model": resnet, "size": 32},
             "face_cnn3d": {"network": "inflated", "model": resnet, "frames": 4, "size": 32},
         },
@@ -142,3 +146,23 @@ def extract_here(recipe, manifest, store, only=None):
 
 def experiment(recipe, manifest, store):
     return Experiment(recipe, manifest, store, extract_here(recipe, manifest, store, recipe.inputs.names()))
+
+
+def extracted(recipe, manifest, store):
+    """The features and the gallery, as `erc train` makes them, without Ray."""
+    (extraction,) = plan_seeds(recipe, manifest, store, 1, dry_run=False)
+    for step in extraction.passes:
+        compute(step, store)
+    if extraction.waiting:
+        extraction.with_weights()
+        return extracted(recipe, manifest, store)
+    return experiment_of(extraction)
+
+
+def trained(recipe, manifest, store, folder):
+    experiment = extracted(recipe, manifest, store)
+    fit = Fit.of(experiment.without_test())
+    while not fit.done:
+        fit.run_epoch()
+    coverages = [Coverage.of(method, manifest, store) for method in experiment.methods.values()]
+    return finish_run(experiment, folder, coverages, fit.best, fit.history).folder

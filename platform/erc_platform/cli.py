@@ -209,6 +209,26 @@ def study(
     workflows.study(table, recipes, load_corpus(data, corpus), Store(store), stem, out, seeds, only or [], dry_run)
 
 
+def faces(
+    recipe: RecipeName,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="A file that ends in .html, .png or .jpg.")],
+    overrides: Overrides = None,
+    store: StoreUri = DEFAULT_STORE,
+    corpus: Corpus = "meld",
+    split: Annotated[list[str] | None, typer.Option(help="Just this split; may be repeated.")] = None,
+    clips: Annotated[int, typer.Option(min=1, metavar="N", help="How many to show, evenly spread.")] = 400,
+) -> None:
+    """Write a contact sheet of the faces found and chosen, and print the coverage by speaker."""
+    from erc_platform import workflows
+    from erc_platform.corpora import load_corpus
+    from erc_platform.features.store import Store
+    from erc_platform.recipe import load_recipe
+
+    splits = [name.lower() for name in split or []]
+    workflows.faces(load_recipe(recipe, overrides or []), load_corpus(data, corpus), Store(store), out, splits, clips)
+
+
 def report(
     sources: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="Runs, sweeps or studies.")],
     out: Annotated[Path, typer.Option(help="A file that ends in .html, .md, .tex or .csv.")] = Path("report.html"),
@@ -227,11 +247,15 @@ def predict(
     subtitles: Annotated[Path | None, typer.Option(help="WebVTT or SRT. [default: beside the recording]")] = None,
     corpus: Annotated[str | None, typer.Option(help="The reader, if INPUT is a whole corpus.")] = None,
     column: Columns = None,
+    gallery: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER|run", help="Photos by name, or `run` for the people it was trained on."),
+    ] = None,
 ) -> None:
     """Label a conversation with a trained run. It needs neither Ray nor the store."""
     from erc_platform import workflows
 
-    workflows.predict(run, source, out, subtitles, corpus, _headers(column))
+    workflows.predict(run, source, out, subtitles, corpus, _headers(column), gallery)
 
 
 def doctor(recipe: RecipeName, overrides: Overrides = None) -> None:
@@ -242,5 +266,5 @@ def doctor(recipe: RecipeName, overrides: Overrides = None) -> None:
     workflows.doctor(load_recipe(recipe, overrides or []))
 
 
-for _command in (demo, doctor, prepare, extract, finetune, train, tune, study, report, predict):
+for _command in (demo, doctor, prepare, extract, faces, finetune, train, tune, study, report, predict):
     app.command()(_reporting(_command))

@@ -22,7 +22,7 @@ def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not models or isinstance(error, MemoryError | ImportError) or "out of memory" in str(error):
+        if not models or isinstance(error, UserError | MemoryError | ImportError) or "out of memory" in str(error):
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".:")
         raise UserError(

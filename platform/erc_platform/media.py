@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from erc_platform.errors import UserError
 
 if TYPE_CHECKING:
-    from av import AudioFrame
+    from av import AudioFrame, VideoFrame
     from av.container import InputContainer
+    from av.video.reformatter import VideoReformatter
 
 SAMPLE_RATE = 16_000
 
@@ -110,9 +112,30 @@ def _downmixed(frames: Iterator[AudioFrame]) -> Iterator[AudioFrame]:
             yield from resampler.resample(frame)
 
 
-def read_frames(segment: Segment, every: int, max_seconds: float) -> Generator[tuple[int, np.ndarray], None, None]:
-    """Every n-th frame's number within the segment, and its upright BGR picture [H, W, 3]."""
+@dataclass(frozen=True)
+class Frame:
+    number: int
+    """Within the segment."""
+    time: float
+    """Seconds since the segment began."""
+    decoded: VideoFrame
+    region: tuple[float, ...] | None
+    converters: dict[str, VideoReformatter]
+    """By format. The frames of a clip share them, since each takes longer to set up than to use."""
+
+    def picture(self, format: Literal["bgr24", "gray"] = "bgr24") -> np.ndarray:
+        """Upright bytes, [H, W, 3] or [H, W]."""
+        converted = self.converters[format].reformat(self.decoded, format=format)
+        picture = np.rot90(converted.to_ndarray(), round(self.decoded.rotation / 90))
+        if self.region:
+            left, top, right, bottom = (np.array(self.region) * (picture.shape[1::-1] * 2)).astype(int)
+            picture = picture[top:bottom, left:right]
+        return np.ascontiguousarray(picture)
+
+
+def read_video(segment: Segment, max_seconds: float) -> Generator[Frame, None, None]:
     from av.stream import Disposition
+    from av.video.reformatter import VideoReformatter
 
     with _opened(segment.path) as container:
         # A sound file's cover picture is a video track of one frame.
@@ -120,19 +143,13 @@ def read_frames(segment: Segment, every: int, max_seconds: float) -> Generator[t
         if not tracks:
             raise Absent("no video track")
         origin, start, length = _seek(container, segment, max_seconds)
-        number = 0
+        number, converters = 0, defaultdict[str, VideoReformatter](VideoReformatter)
         for frame in container.decode(tracks[0]):
             elapsed = (frame.time or 0.0) - origin - start + 1e-6
             if elapsed >= length:
                 break
-            if start and elapsed < 0:
-                continue
-            if number % every == 0:
-                picture = np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90))
-                if segment.region:
-                    left, top, right, bottom = (np.array(segment.region) * (picture.shape[1::-1] * 2)).astype(int)
-                    picture = picture[top:bottom, left:right]
-                yield number, np.ascontiguousarray(picture)
-            number += 1
+            if not start or elapsed >= 0:
+                yield Frame(number, elapsed, frame, segment.region, converters)
+                number += 1
         if not number:
             raise Absent("no frame in the segment") if start else Unreadable("no frame decodes")

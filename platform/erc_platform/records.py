@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,15 @@ def read_record(path: Path, version: int) -> dict[str, Any]:
 
 
 def write_record(path: Path, version: int, record: Mapping[str, Any]) -> None:
+    write_whole(path, json.dumps({"format_version": version, **record}, indent=2).encode())
+
+
+def write_whole(path: Path, content: bytes) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}")
-    partial.write_text(json.dumps({"format_version": version, **record}, indent=2))
-    partial.replace(path)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -54,7 +54,7 @@ class Run:
 
     @property
     def temperature(self) -> float:
-        return self.metrics["dev"].get("temperature", 1.0)
+        return self.metrics["dev"]["temperature"]
 
     def model(self) -> nn.Module:
         """The chosen epoch's model, ready to evaluate."""
@@ -90,6 +90,8 @@ def model_title(model: Mapping[str, Any]) -> str:
     """Of an entry in a feature's `models`."""
     if tuned := model.get("finetuned"):
         return f"{tuned['base']['name']} fine-tuned by {tuned['context']}"
+    if gallery := model.get("gallery"):
+        return f"a gallery of {gallery['faces']} faces from {gallery['source']}"
     return model["name"]
 
 

@@ -1,6 +1,6 @@
-"""Weights: an immutable folder with a fine-tuned encoder, and a record of the dialogues that it saw.
+"""Weights: an immutable folder with a fine-tuned encoder and a record of the dialogues that it saw, or a face gallery.
 
-The folder is an ordinary Transformers checkpoint with one more file, so it is named like any other model.
+An encoder's folder is an ordinary Transformers checkpoint with one more file, so it is named like any other model.
 """
 
 from __future__ import annotations
@@ -45,8 +45,12 @@ class Weights:
         """None for any other model."""
         return cls(path, read_record(path / RECORD, FORMAT_VERSION)) if (path / RECORD).is_file() else None
 
+    @property
+    def kind(self) -> str:
+        return self.record.get("kind", "finetuned")
+
     def summary(self) -> dict[str, Any]:
-        return {key: value for key, value in self.record.items() if key not in ("format_version", "seen")}
+        return {key: value for key, value in self.record.items() if key not in ("format_version", "kind", "seen")}
 
     def require_unseen(self, manifest: Manifest, key: str) -> None:
         """Refuse a corpus whose dev or test dialogues these were trained on, or whose test ones chose their epoch."""

@@ -112,6 +112,7 @@ def test_times_never_cut_a_clip_that_is_cut_already(read, tmp_path):
         ("dialogue_id,utterance_id,text\n1,7,a\n2,7,b\n1,7,c", [], "dialogue '1', utterance '7' is on lines 2, 4"),
         ("dialogue_id,text,label\n1,a,jyo\n1,b,joy\n1,c,Jyo", ["--labels", "joy,sad"], "'jyo' on lines 2, 4"),
         ("dialogue_id,text,label,split\n1,a,joy,train\n2,b,jyo,dev", [], "no train row has: 'jyo' on line 3"),
+        ("dialogue_id,text,label,split\n1,a,joy,train\n2,b,jyo,test", [], "no train row has: 'jyo' on line 3"),
         ("dialogue_id,text,split\n1,a,train\n1,b,test", [], r"in train \(line 2\) and test \(line 3\)"),
         ("dialogue_id,text,split\n1,a,train\n2,b,", [], "line 3: dialogue '2' has no split"),
         ("dialogue_id,text,split\n1,a,eval", [], "line 2: the split 'eval'"),

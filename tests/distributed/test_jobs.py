@@ -56,7 +56,7 @@ def test_a_submitted_job_extracts_real_clips_with_their_statuses(submit, sample,
     write_manifest(replace(manifest, dialogues=chosen), tmp_path / "three.parquet")
     job = ["jobs/extract_meld.py", "ssean-small", "--only", "faces,compare"]
     job += ["--data", tmp_path / "three.parquet", "--store", tmp_path / "store"]
-    submit("--", *job, "m2er-small")
+    submit("--", *job, "ssean")
 
     folders = sorted((tmp_path / "store" / "features").iterdir())
     assert [folder.name.partition("-")[0] for folder in folders] == ["compare", "faces"]

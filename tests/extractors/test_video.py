@@ -7,13 +7,14 @@ import timm
 import torch
 import torchvision
 from running import load, values
+from support import read_frames
 
 from erc_platform.corpora.fake import write_clip
 from erc_platform.extractors import FaceCnn3d, FaceFrames, Faces
 from erc_platform.extractors.contract import Row, Turn
 from erc_platform.extractors.faces import decode_crop
-from erc_platform.extractors.networks.retinaface import RetinaFace
-from erc_platform.media import Segment, read_frames
+from erc_platform.extractors.networks.retinaface import MobileNet
+from erc_platform.media import Segment
 
 MEAN = (104, 117, 123)
 
@@ -55,7 +56,7 @@ def test_the_torch_detector_equals_opencvs(weights, crowd, size):
     frames = [cv2.resize(frame, size) for _, frame in read_frames(crowd, 30, 30)]
     pixels = torch.from_numpy(np.stack(frames) - np.float32(MEAN)).permute(0, 3, 1, 2)
     with torch.no_grad():
-        found = RetinaFace(weights)(pixels)
+        found = MobileNet(weights)(pixels)
     for index, frame in enumerate(frames):
         offsets, scores, landmarks = opencv_outputs(weights, frame)
         for ours, expected in zip(found, (offsets, scores[:, 1], landmarks), strict=True):

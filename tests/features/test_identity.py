@@ -16,8 +16,8 @@ from erc_platform.features.plan import in_order, model_names, plan
 from erc_platform.pretrained import locate
 from erc_platform.recipe import override
 
-DOWNSTREAM = {"faces": {"face_frames", "face_cnn3d"}, "commonsense": {"knowledge"}}
-MEDIA_FEATURES = ["compare", "spectrogram", "faces", "face_frames", "face_cnn3d"]
+DOWNSTREAM = {"faces": {"speaker_faces", "face_frames", "face_cnn3d"}, "commonsense": {"knowledge"}}
+MEDIA_FEATURES = ["compare", "spectrogram", "faces", "speaker_faces", "face_frames", "face_cnn3d"]
 SETTINGS = [
     (extractor.model_fields["kind"].default, name)
     for extractor in get_args(AnyExtractor)
@@ -90,9 +90,9 @@ def test_automatic_precision_takes_what_is_stored_and_else_what_the_hardware_has
     ("fields", "features"),
     [
         ({"text": "Fixed."}, ["text", "tokens", "elmo", "commonsense", "knowledge"]),
-        ({"speaker": "Z"}, ["commonsense", "knowledge"]),
+        ({"speaker": "Z"}, ["commonsense", "knowledge", "speaker_faces"]),
         ({"end": 0.3}, MEDIA_FEATURES),
-        ({"region": [0, 0, 0.5, 1]}, ["faces", "face_frames", "face_cnn3d"]),
+        ({"region": [0, 0, 0.5, 1]}, ["faces", "speaker_faces", "face_frames", "face_cnn3d"]),
         ({"label": "fear", "note": "checked"}, []),
     ],
 )

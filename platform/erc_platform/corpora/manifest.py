@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 from erc_platform.digests import file_digests
 from erc_platform.errors import UserError, check_format
 from erc_platform.media import Segment
+from erc_platform.records import write_whole
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"erc_platform"
@@ -136,10 +136,8 @@ def write_manifest(manifest: Manifest, path: Path) -> None:
     table = pa.Table.from_pylist(
         [asdict(u) for u in manifest], SCHEMA.with_metadata({METADATA_KEY: json.dumps(metadata)})
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    pq.write_table(table, partial)
-    partial.replace(path)
+    pq.write_table(table, buffer := pa.BufferOutputStream())
+    write_whole(path, buffer.getvalue().to_pybytes())
 
 
 def read_manifest(path: Path) -> Manifest:

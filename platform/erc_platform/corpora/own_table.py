@@ -47,8 +47,8 @@ def read_own_table(
     found.pop("", None)
     names = _label_names(path, rows, found, labels)
     splits, protocol = _splits(path, rows, dialogues, seed)
-    if not protocol and not labels:  # No split was drawn.
-        _check_trained(path, rows, found, splits)
+    if not labels:
+        _check_trained(path, rows, found)
     speakers = _spellings(row["speaker"] for row in rows.values())
     uses = Counter(cell for row in rows.values() for cell in {row["audio"], row["video"]} if cell)
 
@@ -143,9 +143,10 @@ def _label_names(path: Path, rows: Rows, found: Mapping[str, list[int]], given: 
     return names
 
 
-def _check_trained(path: Path, rows: Rows, found: Mapping[str, list[int]], splits: Mapping[str, str]) -> None:
+def _check_trained(path: Path, rows: Rows, found: Mapping[str, list[int]]) -> None:
     """In the user's own splits, a label that train lacks is most likely misspelt."""
-    trained = {row["label"].casefold() for row in rows.values() if splits.get(row["dialogue_id"]) == "train"} - {""}
+    train = {row["dialogue_id"] for row in rows.values() if SPLIT_NAMES.get(row["split"].casefold()) == "train"}
+    trained = {row["label"].casefold() for row in rows.values() if row["dialogue_id"] in train} - {""}
     unknown = [f"{label!r} on {_lines(lines)}" for label, lines in found.items() if label not in trained]
     if trained and unknown:
         raise UserError(

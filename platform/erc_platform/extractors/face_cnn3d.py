@@ -22,7 +22,7 @@ class FaceCnn3d(Extractor):
     """Taken evenly from the crops, which repeat when they are fewer."""
     size: int = Field(112, ge=32)
 
-    upstream_kinds: ClassVar = ("faces",)
+    upstream_kinds: ClassVar = ("faces", "speaker_faces")
     batch_sizes: ClassVar = (4, 32)
 
     def load(self, runtime: Runtime) -> Extract:

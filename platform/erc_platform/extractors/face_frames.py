@@ -19,7 +19,7 @@ class FaceFrames(Extractor):
     model: ModelName = "timm/vgg16.tv_in1k"
     size: int = Field(224, ge=32)
 
-    upstream_kinds: ClassVar = ("faces",)
+    upstream_kinds: ClassVar = ("faces", "speaker_faces")
     columns: ClassVar = {"values": SEQUENCE}
 
     def load(self, runtime: Runtime) -> Extract:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import groupby, islice
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -11,13 +12,18 @@ import pyarrow as pa
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from erc_platform.extractors.contract import SEQUENCE, VECTOR, Extract, Extractor, ModelName, Turn, batched, per_turn
-from erc_platform.extractors.runtime import Runtime, to_numpy
-from erc_platform.media import Absent, read_frames
+from erc_platform.extractors.recognition.detectors import DETECTOR_MODELS, Detector, Find, load_detector, resize, shrunk
+from erc_platform.extractors.recognition.embedders import EMBEDDER_MODELS, Embedder, EmbedderName, load_embedder
+from erc_platform.extractors.recognition.tracks import Sample, Tracker, in_shots
+from erc_platform.extractors.runtime import Runtime
+from erc_platform.media import Absent, Segment, Unreadable, read_audio, read_video
 
 JPEG_QUALITY = 90
+MOST_TRACKED = 8
+"""Faces of one frame, from the largest down."""
 
-Find = Callable[[list[np.ndarray]], list[np.ndarray]]
-"""From BGR frames to each one's faces [F, 15], in its own pixels: the box, five landmarks and the score."""
+Crop = tuple[int, np.ndarray, bytes]
+"""A frame's number, a face in it, and the face's picture."""
 
 
 def decode_crop(jpeg: bytes, size: int) -> np.ndarray:
@@ -25,23 +31,21 @@ def decode_crop(jpeg: bytes, size: int) -> np.ndarray:
     import cv2
 
     crop: Any = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
-    return _resize(crop, size, size)
-
-
-def _resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
-    import cv2
-
-    shrinks = width * height < image.shape[0] * image.shape[1]
-    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+    return resize(crop, size, size)
 
 
 class Faces(Extractor):
     kind: Literal["faces"] = "faces"
-    crop: Literal["largest", "all", "frame"] = "largest"
-    """`frame` takes the whole picture and needs no detector."""
-    model: ModelName = "yakhyo/uniface-weights/retinaface_mnet025.onnx"
+    crop: Literal["largest", "all", "tracks", "frame"] = "largest"
+    """`tracks` follows every face, for `speaker_faces` to choose from. `frame` takes the whole picture."""
+    detector: Detector = "mobilenet"
+    model: ModelName | None = None
+    """By default the detector's published weights."""
+    embedder: EmbedderName = "sface"
+    embedder_model: ModelName | None = None
     every: PositiveInt = 5
     max_crops: PositiveInt = 30
+    """Of a clip, or of each track."""
     max_seconds: PositiveFloat = 30
     size: PositiveInt = 224
     margin: Annotated[float, Field(ge=0, le=2)] = 0.1
@@ -50,85 +54,96 @@ class Faces(Extractor):
     """Frames are shrunk to this longer side for the detector, and cropped at their own size."""
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.6
 
+    version: ClassVar = 2
     reads: ClassVar = ("video",)
+    pretrained: ClassVar = ("model", "embedder_model")
     columns: ClassVar = {
         "frames": pa.list_(pa.int32()),
         "boxes": SEQUENCE,
         "landmarks": SEQUENCE,
         "scores": VECTOR,
         "crops": pa.list_(pa.binary()),
+        "tracks": pa.list_(pa.int32()),
+        "embeddings": SEQUENCE,
+        "clarity": VECTOR,
+        "speaking": VECTOR,
     }
     # A box that moves by a pixel changes its crop and all that is computed from it.
     uses_bf16: ClassVar = False
     batch_sizes: ClassVar = (4, 32)
 
     def models(self) -> dict[str, str]:
-        return {} if self.crop == "frame" else super().models()
+        detector = {} if self.crop == "frame" else {"model": self.model or DETECTOR_MODELS[self.detector]}
+        embedder = {"embedder_model": self.embedder_model or EMBEDDER_MODELS[self.embedder]}
+        return detector | (embedder if self.crop == "tracks" else {})
+
+    def load_recognition(self, runtime: Runtime) -> tuple[Find, Embedder]:
+        return self._load_detector(runtime), load_embedder(self.embedder, runtime)
 
     def load(self, runtime: Runtime) -> Extract:
+        if self.crop == "tracks":
+            find, embedder = self.load_recognition(runtime)
+            return per_turn(lambda turn: self._tracked(turn, find, embedder, runtime.batch_size), lambda rows: rows)
         find = _whole_frames if self.crop == "frame" else self._load_detector(runtime)
-
-        def read(turn: Turn) -> dict[str, Any]:
-            crops: list[tuple[int, np.ndarray, bytes]] = []
-            with closing(read_frames(turn.segment("video"), self.every, self.max_seconds)) as frames:
-                for number, frame, face in _each_face(frames, find, min(runtime.batch_size, self.max_crops)):
-                    crops.append((number, face, self._crop(frame, face)))
-                    if len(crops) == self.max_crops:
-                        break
-            if not crops:
-                raise Absent("no face found")
-            numbers, faces, jpegs = zip(*crops, strict=True)
-            table = np.stack(faces)
-            return {
-                "frames": numbers,
-                "boxes": table[:, :4],
-                "landmarks": None if self.crop == "frame" else table[:, 4:14],
-                "scores": None if self.crop == "frame" else table[:, 14],
-                "crops": jpegs,
-            }
-
-        return per_turn(read, lambda rows: rows)
+        return per_turn(lambda turn: self._untracked(turn, find, runtime.batch_size), lambda rows: rows)
 
     def _load_detector(self, runtime: Runtime) -> Find:
-        from erc_platform.extractors.networks.retinaface import MEAN_BGR, RetinaFace
+        return load_detector(self.detector, runtime, self.detect_size, self.threshold)
 
-        network = runtime.place(RetinaFace(runtime.models["model"]))
+    def _untracked(self, turn: Turn, find: Find, batch_size: int) -> dict[str, Any]:
+        with closing(read_video(turn.segment("video"), self.max_seconds)) as frames:
+            samples = (Sample(frame.number, frame.picture()) for frame in frames if frame.number % self.every == 0)
+            crops = (
+                self._crop(sample, face)
+                for sample, faces in _found(samples, find, min(batch_size, self.max_crops))
+                for face in faces[: 1 if self.crop == "largest" else None]
+            )
+            return self._columns(list(islice(crops, self.max_crops)))
 
-        def find(frames: list[np.ndarray]) -> list[np.ndarray]:
-            scale = min(1, self.detect_size / max(frames[0].shape[:2]))
-            height, width = (max(round(extent * scale), 1) for extent in frames[0].shape[:2])
-            with runtime.inference():
-                pixels = runtime.pixels([_resize(frame, width, height) for frame in frames], MEAN_BGR, (1, 1, 1))
-                found = [to_numpy(faces) for faces in network.detect(pixels, self.threshold)]
-            results = []
-            for frame, faces in zip(frames, found, strict=True):
-                faces = faces * np.array([frame.shape[1] / width, frame.shape[0] / height] * 7 + [1], np.float32)
-                by_area = np.argsort(-np.prod(faces[:, 2:4] - faces[:, :2], axis=1), kind="stable")
-                results.append(faces[by_area[: 1 if self.crop == "largest" else None]])
-            return results
+    def _tracked(self, turn: Turn, find: Find, embedder: Embedder, batch_size: int) -> dict[str, Any]:
+        segment, tracker, crops, tracks = turn.segment("video"), Tracker(embedder), [], []
+        with closing(read_video(segment, self.max_seconds)) as frames:
+            for sample, faces in _found(in_shots(frames, self.every), find, batch_size):
+                for face, track in zip(faces, tracker.add(sample, faces[:MOST_TRACKED]), strict=False):
+                    if len(track.seen) <= self.max_crops:
+                        crops.append(self._crop(sample, face))
+                        tracks.append(track.number)
+        return self._columns(crops) | {"tracks": tracks} | tracker.columns(self._sound(segment))
 
-        return find
+    def _sound(self, video: Segment) -> np.ndarray | None:
+        """The video's own, which alone is sure to be in step with it."""
+        with suppress(Absent, Unreadable):
+            return read_audio(video, self.max_seconds)
+        return None
 
-    def _crop(self, frame: np.ndarray, face: np.ndarray) -> bytes:
+    def _columns(self, crops: list[Crop]) -> dict[str, Any]:
+        if not crops:
+            raise Absent("no face found")
+        numbers, faces, jpegs = zip(*crops, strict=True)
+        table = np.stack(faces)
+        detected = {} if self.crop == "frame" else {"landmarks": table[:, 4:14], "scores": table[:, 14]}
+        return dict.fromkeys(self.columns) | {"frames": numbers, "boxes": table[:, :4], "crops": jpegs} | detected
+
+    def _crop(self, sample: Sample, face: np.ndarray) -> Crop:
         import cv2
 
-        if self.crop != "frame":
+        if self.crop == "frame":
+            picture = resize(sample.picture, self.size, self.size)
+        else:
             left, top, right, bottom = face[:4].tolist()
             side = max(round(max(right - left, bottom - top) * (1 + 2 * self.margin)), 1)
             # Past the frame's edge the border is repeated, which keeps the face centred and square.
-            frame = cv2.getRectSubPix(frame, (side, side), ((left + right) / 2, (top + bottom) / 2))
-        _, jpeg = cv2.imencode(".jpg", _resize(frame, self.size, self.size), [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
-        return jpeg.tobytes()
+            square = cv2.getRectSubPix(sample.picture, (side, side), ((left + right) / 2, (top + bottom) / 2))
+            picture = shrunk(square, self.size)
+        return sample.number, face, cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
 
 
 def _whole_frames(frames: list[np.ndarray]) -> list[np.ndarray]:
     return [np.array([[0, 0, frame.shape[1], frame.shape[0]]], np.float32) for frame in frames]
 
 
-def _each_face(
-    frames: Iterator[tuple[int, np.ndarray]], find: Find, batch_size: int
-) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    for batch in batched(frames, batch_size):
-        for (number, frame), faces in zip(batch, find([frame for _, frame in batch]), strict=True):
-            for face in faces:
-                yield number, frame, face
+def _found(samples: Iterator[Sample], find: Find, batch_size: int) -> Iterator[tuple[Sample, np.ndarray]]:
+    # A video call's recording changes its size midway.
+    for _, alike in groupby(samples, lambda sample: sample.picture.shape):
+        for batch in batched(alike, batch_size):
+            yield from zip(batch, find([sample.picture for sample in batch]), strict=True)

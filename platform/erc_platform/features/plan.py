@@ -38,7 +38,7 @@ def model_names(features: Mapping[str, Extractor]) -> dict[str, str]:
 
 def own_models(name: str, extractor: Extractor, models: Mapping[str, Pretrained]) -> dict[str, Pretrained]:
     """One feature's among `models`, by its field."""
-    return {field: models[f"features.{name}.{field}"] for field in extractor.models()}
+    return {field: models[key] for field in extractor.pretrained if (key := f"features.{name}.{field}") in models}
 
 
 def plan(

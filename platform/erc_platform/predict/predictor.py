@@ -20,6 +20,7 @@ from erc_platform.features.identity import Method
 from erc_platform.features.plan import in_order, shards
 from erc_platform.features.tables import to_table
 from erc_platform.predict.inputs import read_input, require_named_files
+from erc_platform.predict.speakers import Compute, choose_speakers
 from erc_platform.runs import Run
 from erc_platform.sweeps import RECORD as SWEEP_RECORD
 from erc_platform.training.data import to_batch
@@ -66,8 +67,16 @@ class Predictor:
         labels = [*self.labels, *self.run.recipe.ignore_labels]
         return read_input(Path(source), labels, Path(subtitles) if subtitles else None, corpus, column or {})
 
-    def predict(self, source: Manifest | Path | str, advance: Callable[[int], None] = lambda rows: None) -> pa.Table:
-        """A row per utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing`."""
+    def predict(
+        self,
+        source: Manifest | Path | str,
+        gallery: Path | str | None = None,
+        advance: Callable[[int], None] = lambda rows: None,
+    ) -> pa.Table:
+        """A row per utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing`.
+
+        `gallery` is a folder of photos by name, or "run" if the speakers are the people that the run was trained on.
+        """
         manifest = source if isinstance(source, Manifest) else self.read(source)
         read = [modality for modality in MODALITIES if any(modality in e.fields for e in self._features.values())]
         media = [medium for medium in MEDIA if medium in read]
@@ -79,9 +88,16 @@ class Predictor:
         for name in self._features:
             if name not in lacking and name not in self._loaded:
                 self._loaded[name] = LoadedMethod(self._method(name), self.device)
+        loaded: dict[str, Compute] = {**self._loaded}
+        choosers = [name for name, extractor in self._features.items() if extractor.kind == "speaker_faces"]
+        if gallery and not choosers:
+            raise UserError(f"{self.run.folder} does not look for the speaker's face. Leave out --gallery.")
+        for name in set(choosers) - set(lacking):
+            faces = self._loaded[self._features[name].upstream or ""].method
+            loaded[name] = choose_speakers(self._loaded[name], faces, self.run.record["casts"], gallery, manifest)
         tables = []
         for shard in shards(manifest.dialogues, SHARD_ROWS):
-            tables.append(self._predict(shard, lacking))
+            tables.append(self._predict(shard, loaded, lacking))
             advance(len(tables[-1]))
         return pa.concat_tables(tables)
 
@@ -109,13 +125,15 @@ class Predictor:
         bf16 = trained["precision"] == best_precision(self.device) == "bf16"
         return Method(name, extractor, models, "bf16" if bf16 else "fp32")
 
-    def _predict(self, dialogues: Sequence[Dialogue], lacking: Mapping[str, Row]) -> pa.Table:
+    def _predict(
+        self, dialogues: Sequence[Dialogue], loaded: Mapping[str, Compute], lacking: Mapping[str, Row]
+    ) -> pa.Table:
         rows: dict[str, list[list[Row]]] = {}
         for name, extractor in self._features.items():
             if name in lacking:
                 rows[name] = [[lacking[name]] * len(dialogue) for dialogue in dialogues]
             else:
-                rows[name] = self._loaded[name](dialogues, rows[extractor.upstream] if extractor.upstream else ())
+                rows[name] = loaded[name](dialogues, rows[extractor.upstream] if extractor.upstream else ())
         batches, missing = [], []
         for index, dialogue in enumerate(dialogues):
             own = {name: rows[name][index] for name in self._shapes}

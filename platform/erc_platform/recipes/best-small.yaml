@@ -2,6 +2,7 @@
 extends: best
 features:
   text: {model: FacebookAI/roberta-base}
+  faces: {embedder: dlib}
   face_frames: {model: timm/resnet18.a1_in1k}
 finetune:
   text: {learning_rate: 5e-5, frozen_layers: 4}

@@ -3,8 +3,9 @@ features:
   text: {kind: text, model: FacebookAI/roberta-large, context: dialogue}
   alone: {kind: text, model: FacebookAI/roberta-base, context: utterance}
   spectrogram: {kind: spectrogram, model: timm/densenet121.tv_in1k}
-  faces: {kind: faces, crop: largest}
-  face_frames: {kind: face_frames, input: faces, model: timm/vgg16.tv_in1k}
+  faces: {kind: faces, crop: tracks, embedder: sface}
+  speaker_faces: {kind: speaker_faces, input: faces, gallery: train}
+  face_frames: {kind: face_frames, input: speaker_faces, model: timm/vgg16.tv_in1k}
 finetune:
   text: {learning_rate: 3e-5, epochs: 3, frozen_layers: 12}
   alone: {learning_rate: 3e-5, epochs: 3, seed: 0} # ssean-small's encoder, which every seed shares

@@ -1,10 +1,11 @@
-# M2ER with the paper's models and settings. It reads the largest face, where the paper reads the speaker's.
+# M2ER with the paper's models and settings.
 features:
   text: {kind: text, model: google-bert/bert-base-uncased}
   elmo: {kind: elmo}
   spectrogram: {kind: spectrogram, model: timm/densenet121.tv_in1k}
-  faces: {kind: faces, crop: largest}
-  face_frames: {kind: face_frames, input: faces, model: timm/vgg16.tv_in1k}
+  faces: {kind: faces, crop: tracks, embedder: sface}
+  speaker_faces: {kind: speaker_faces, input: faces, gallery: train}
+  face_frames: {kind: face_frames, input: speaker_faces, model: timm/vgg16.tv_in1k}
 inputs:
   text: [text, elmo]
   audio: [spectrogram]

@@ -38,7 +38,7 @@ class System:
         parts = [f"{record['corpus']} with {sizes} dialogues", f"{len(record['labels'])} labels"]
         if recipe.ignore_labels:
             parts[-1] += f" ({' and '.join(recipe.ignore_labels)} only as context)"
-        if record.get("protocol"):
+        if record["protocol"]:
             parts.insert(1, record["protocol"])
         seeds = [str(run.recipe.train.seed) for run in self.runs]
         parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")

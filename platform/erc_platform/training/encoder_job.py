@@ -36,6 +36,10 @@ class EncoderJob:
         known = manifest.without_test()
         return cls(feature, base, context, pooling, text.max_tokens, settings, seed, recipe.compute.precision, known)
 
+    @property
+    def task(self) -> str:
+        return f"fine-tune {self.base.name}"
+
     def describe(self) -> dict[str, Any]:
         return {
             "context": self.context,

@@ -2,6 +2,7 @@
 
 from erc_platform.workflows.doctor import doctor
 from erc_platform.workflows.extract import extract
+from erc_platform.workflows.faces import faces
 from erc_platform.workflows.finetune import finetune
 from erc_platform.workflows.predict import predict
 from erc_platform.workflows.prepare import prepare
@@ -10,4 +11,4 @@ from erc_platform.workflows.study import study
 from erc_platform.workflows.train import train
 from erc_platform.workflows.tune import tune
 
-__all__ = ["doctor", "extract", "finetune", "predict", "prepare", "report", "study", "train", "tune"]
+__all__ = ["doctor", "extract", "faces", "finetune", "predict", "prepare", "report", "study", "train", "tune"]

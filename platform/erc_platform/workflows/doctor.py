@@ -67,4 +67,5 @@ def _load(name: str, extractor: Extractor, device: str, precision: Precision) ->
 def _stand_ins(dialogue: Dialogue) -> Mapping[str, list[Row]]:
     """By kind, rows that need no model. A real detector might find no face in the drawing."""
     (crops,) = LoadedMethod(Method("faces", Faces(crop="frame"), {}, "fp32"))([dialogue])
-    return {"faces": crops, "commonsense": [Row({relation: ["glad"] for relation in RELATIONS})] * len(dialogue)}
+    answers = [Row({relation: ["glad"] for relation in RELATIONS})] * len(dialogue)
+    return {"faces": crops, "speaker_faces": crops, "commonsense": answers}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from textwrap import shorten
 
 from erc_platform import console
 from erc_platform.corpora.manifest import MEDIA, Manifest
@@ -12,6 +13,7 @@ from erc_platform.corpora.survey import require_media
 from erc_platform.errors import UserError
 from erc_platform.extractors.runtime import Precision, best_precision
 from erc_platform.features.coverage import Coverage
+from erc_platform.features.gallery_job import GalleryJob, gallery_jobs
 from erc_platform.features.plan import Pass, in_order, model_names, plan
 from erc_platform.features.store import Store
 from erc_platform.pretrained import Pretrained, locate
@@ -39,19 +41,21 @@ class Extraction:
     """A recipe's features over a manifest, checked and planned but not yet computed."""
 
     recipe: Recipe
+    corpus: Manifest
     manifest: Manifest
+    """The part of the corpus to extract, with its digests."""
     store: Store
     names: Sequence[str]
     models: Mapping[str, Pretrained]
     passes: Sequence[Pass]
-    waiting: Mapping[str, EncoderJob]
-    """The features that have no pass yet, since their encoders are still to be fine-tuned."""
+    waiting: Mapping[str, EncoderJob | GalleryJob]
+    """The features whose Weights are still to be made. They have no pass yet, and nor has what reads them."""
 
     @classmethod
     def plan(
         cls,
         recipe: Recipe,
-        manifest: Manifest,
+        corpus: Manifest,
         store: Store,
         only: Sequence[str] = (),
         limit: int | None = None,
@@ -61,51 +65,69 @@ class Extraction:
         features = in_order(recipe.features, only or recipe.inputs.names())
         media = [medium for medium in MEDIA if any(medium in extractor.fields for extractor in features.values())]
         for medium in media:
-            require_media(manifest, medium)
+            require_media(corpus, medium)
         compute = recipe.compute
         if compute.gpus and not dry_run:
             capacity(compute)
         models = locate(model_names(features))
-        jobs = encoder_jobs(recipe, models, manifest)
+        jobs: dict[str, EncoderJob | GalleryJob] = {**encoder_jobs(recipe, models, corpus)}
+        manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media)
+        jobs |= gallery_jobs(features, models, manifest)
         published = {name: address for name, job in jobs.items() if (address := store.weights(job.folder))}
-        models |= locate({f"features.{name}.model": address for name, address in published.items()})
+        models |= locate({f"features.{name}.{features[name].pretrained[0]}": at for name, at in published.items()})
         waiting = {name: job for name, job in jobs.items() if name not in published}
 
-        manifest = replace(manifest, dialogues=manifest.dialogues[:limit]).with_digests(media)
         hardware = _local_precision if dry_run else lambda: _cluster_precision(compute)
         precision = hardware if compute.precision == "auto" else compute.precision
-        ready = {name: extractor for name, extractor in features.items() if name not in waiting}
+        ready = {
+            name: extractor for name, extractor in features.items() if not waiting.keys() & in_order(features, [name])
+        }
         passes = plan(ready, models, manifest.dialogues, store, precision)
-        return cls(recipe, manifest, store, list(features), models, passes, waiting)
+        return cls(recipe, corpus, manifest, store, list(features), models, passes, waiting)
 
-    def finetuned(self) -> Extraction:
-        """Fine-tunes the encoders that it waits for, and plans their features too."""
+    def without(self, names: Sequence[str]) -> Extraction:
+        waiting = {name: job for name, job in self.waiting.items() if name not in names}
+        return replace(self, names=[name for name in self.names if name not in names], waiting=waiting)
+
+    def with_weights(self) -> Extraction:
+        """Makes the Weights that it waits for, and plans their features too."""
+        if not self.waiting:
+            return self
         for job in self.waiting.values():
-            publish(job, self.store, self.recipe.compute)
-        return self.plan(self.recipe, self.manifest, self.store, self.names) if self.waiting else self
+            if isinstance(job, EncoderJob):
+                publish(job, self.store, self.recipe.compute)
+            elif not self.store.weights(job.folder):
+                self.store.check_writable()
+                if job.train:
+                    self._complete(next(step for step in self.passes if step.method.name == job.faces.name))
+                names = ", ".join(job.publish(self.store))
+                console.say(f"The gallery knows {shorten(names, 200) or 'nobody'}", stderr=True)
+        return self.plan(self.recipe, self.corpus, self.store, self.names, len(self.manifest.dialogues))
 
     def show(self) -> None:
         console.say(dump_recipe(self.recipe))
         show_work(self.passes, self.manifest)
         for name, job in self.waiting.items():
-            console.say(f"Still to do for {name}: fine-tune {job.base.name}, then extract every dialogue")
+            console.say(f"Still to do for {name}: {job.task}, then extract every dialogue")
 
     def run(self, quiet_if_done: bool = False) -> list[Coverage]:
         self.store.check_writable()
-        done = []
-        for step in self.passes:
-            # An earlier recipe of this job, or another job, may have done some since the plan was made.
-            done.append(Pass(step.method, self.store.missing(step.method, step.todo)))
-            self.store.create(step.method)
-            self.store.make_current(step.method, self.manifest.dialogues)
-            if done[-1].todo:
-                from erc_platform.distributed.extract import run_pass
-
-                run_pass(done[-1], self.store, capacity(self.recipe.compute))
+        done = [self._complete(step) for step in self.passes]
         coverages = [Coverage.of(step.method, self.manifest, self.store) for step in self.passes]
         if any(step.todo for step in done) or not quiet_if_done:
             show_coverage(done, coverages, self.store.uri)
         return coverages
+
+    def _complete(self, step: Pass) -> Pass:
+        """Returns what was left to do: an earlier recipe, or another job, may have done some since it was planned."""
+        step = Pass(step.method, self.store.missing(step.method, step.todo))
+        self.store.create(step.method)
+        self.store.make_current(step.method, self.manifest.dialogues)
+        if step.todo:
+            from erc_platform.distributed.extract import run_pass
+
+            run_pass(step, self.store, capacity(self.recipe.compute))
+        return step
 
 
 def extract(
@@ -128,9 +150,9 @@ def extract(
     for extraction in extractions:
         if dry_run:
             extraction.show()
-        elif limit:
-            extraction.run()
-            for name in extraction.waiting:
+        elif limit and (left_out := [name for name, job in extraction.waiting.items() if isinstance(job, EncoderJob)]):
+            extraction.without(left_out).with_weights().run()
+            for name in left_out:
                 console.say(f"--limit left out {name}, whose encoder is not fine-tuned yet. Run `erc finetune` first.")
         else:
-            extraction.finetuned().run()
+            extraction.with_weights().run()

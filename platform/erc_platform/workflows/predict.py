@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 
 from erc_platform import console
 from erc_platform.errors import UserError
+from erc_platform.records import write_whole
 from erc_platform.reports.formats import csv_text
 from erc_platform.reports.systems import System
 from erc_platform.reports.timeline import as_timeline
@@ -25,7 +25,13 @@ OWN_MARKS = (b"label,predicted,p_", b'"predicted": ', b'<div class="lanes">')
 
 
 def predict(
-    run: Path, source: Path, out: Path | None, subtitles: Path | None, corpus: str | None, column: Mapping[str, str]
+    run: Path,
+    source: Path,
+    out: Path | None,
+    subtitles: Path | None,
+    corpus: str | None,
+    column: Mapping[str, str],
+    gallery: str | None,
 ) -> None:
     from erc_platform.predict import Predictor
 
@@ -34,7 +40,7 @@ def predict(
     predictor = Predictor.load(run)
     manifest = predictor.read(source, subtitles, corpus, column)
     with console.progress("Predicting", sum(map(len, manifest.dialogues)), "rows") as advance:
-        table = predictor.predict(manifest, advance)
+        table = predictor.predict(manifest, gallery, advance)
     if not any(u.speaker for u in manifest):
         console.say(f"{manifest.source} names no speaker, so all its turns were read as one person's.", stderr=True)
     gaps = Counter(gap for cell in table["missing"].to_pylist() for gap in cell.split("; ") if gap)
@@ -47,10 +53,7 @@ def predict(
         ]
         console.table(f"Predicted by {run}", ["dialogue", "speaker", "text", "label", "probability"], rows)
         return
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.{os.getpid()}")
-    partial.write_bytes(_encoded(table, out.suffix.lower(), predictor.run, source))
-    partial.replace(out)
+    write_whole(out, _encoded(table, out.suffix.lower(), predictor.run, source))
     console.say(f"Wrote {out}")
 
 

@@ -107,7 +107,7 @@ def _folders(row: str, extractions: Sequence[Extraction], out: Path) -> list[Pat
 
 
 def _extract(row: str, extractions: Sequence[Extraction], out: Path) -> Work:
-    ready = [extractions[0].finetuned(), *extractions[1:]]
+    ready = [extractions[0].with_weights(), *extractions[1:]]
     return {folder: (run, coverages) for folder, run, coverages in made_ready(_folders(row, ready, out), ready)}
 
 
@@ -137,7 +137,7 @@ def _show_work(plans: Mapping[str, Sequence[Extraction]], entries: Mapping[str, 
         if not (extractions := plans.get(row)):
             rows.append([row, "-", entry["missing"] or "-", "-"])
             continue
-        steps = [f"fine-tune {job.base.name}" for each in extractions for job in each.waiting.values()]
+        steps = [job.task for each in extractions for job in each.waiting.values()]
         steps += [f"extract {step.method.name}" for each in extractions for step in each.passes if step.todo]
         folders = [] if extractions[0].waiting else _folders(row, extractions, out)
         done = sum((folder / "metrics.json").exists() for folder in folders)

@@ -13,6 +13,7 @@ from erc_platform import console
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.digests import digest
 from erc_platform.features.coverage import Coverage
+from erc_platform.features.gallery_job import cast_digest
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe, override
 from erc_platform.runs import Run, finished_run, write_run
@@ -45,8 +46,8 @@ def train(
     if dry_run:
         extractions[0].show()
     if not out:
-        if not dry_run:  # The folder's name depends on the encoder.
-            extractions[0] = extractions[0].finetuned()
+        if not dry_run:  # The folder's name depends on the Weights.
+            extractions[0] = extractions[0].with_weights()
         name = "<hash>" if extractions[0].waiting else experiment_of(extractions[0]).identity[:8]
         out = parent / f"{recipe.name}-{name}"
     folders = [_folder(out, extraction, seeds) for extraction in extractions]
@@ -66,7 +67,7 @@ def _folder(out: Path, extraction: Extraction, seeds: int | None) -> Path:
 
 
 def _finished(extraction: Extraction, folder: Path) -> Run | None:
-    """Refuses a folder that holds another run, as any must be whose encoder is not in the store."""
+    """Refuses a folder that holds another run, as any must be whose Weights are not in the store."""
     return finished_run(folder, "" if extraction.waiting else experiment_of(extraction).identity)
 
 
@@ -76,7 +77,7 @@ def plan_seeds(recipe: Recipe, manifest: Manifest, store: Store, seeds: int, dry
     require_labels(manifest)
     first = Extraction.plan(recipe, manifest, store, dry_run=dry_run)
     for key, model in first.models.items():
-        if weights := Weights.at(model.path):
+        if (weights := Weights.at(model.path)) and weights.kind == "finetuned":
             weights.require_unseen(manifest, key)
     others = [override(recipe, {"train.seed": recipe.train.seed + n}) for n in range(1, seeds)]
     if any(settings.seed is None for settings in recipe.finetune.values()):
@@ -102,7 +103,7 @@ def made_ready(
     """Fine-tunes and extracts for each run in turn. Rows are counted once for runs that share them."""
     coverages: dict[str, Sequence[Coverage]] = {}
     for folder, extraction in zip(folders, extractions, strict=True):
-        experiment = experiment_of(extraction := extraction.finetuned())
+        experiment = experiment_of(extraction := extraction.with_weights())
         if (data := experiment.data_identity) not in coverages and not finished_run(folder, experiment.identity):
             coverages[data] = extract_for_training(extraction)
         yield folder, experiment, coverages.get(data, ())
@@ -144,6 +145,7 @@ def finish_run(
             c.method.name: {**c.method.describe(), "rows": {split: dict(c.statuses(split)) for split in SPLITS}}
             for c in coverages
         },
+        "casts": [cast_digest(d) for d in experiment.manifest.dialogues if any(u.video_digest for u in d)],
         "epoch": best_epoch(history)["epoch"],
         "history": history,
         "versions": {package: version(package) for package in ("erc-platform", "torch", "transformers", "ray")},

@@ -35,7 +35,7 @@ def tune(
         extraction.show()
         console.say(f"Trials still to run: all {recipe.search.trials}")
         return []
-    extraction = extraction.finetuned()
+    extraction = extraction.with_weights()
     recipe, experiment = extraction.recipe, experiment_of(extraction)
     identity = digest([experiment.identity, recipe.search.model_dump(mode="json", exclude={"trials"})])
     sweep = Sweep.open(out or parent / f"{recipe.name}-{identity[:8]}", identity)

@@ -1,7 +1,10 @@
-"""RetinaFace with a MobileNet-0.25 body (Deng et al., 2020), built from the convolutions of its ONNX file."""
+"""RetinaFace (Deng et al., 2020), with a MobileNet-0.25 or a ResNet-50 body."""
 
 from __future__ import annotations
 
+import io
+import warnings
+import zipfile
 from pathlib import Path
 
 import onnx
@@ -10,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import nms
 
-MEAN_BGR = (104.0, 117.0, 123.0)
+from erc_platform.errors import UserError
+
 ANCHOR_SIZES = {8: (16, 32), 16: (64, 128), 32: (256, 512)}
 """By the stride of the feature map."""
 CENTRE_VARIANCE, SIZE_VARIANCE = 0.1, 0.2
@@ -60,35 +64,10 @@ class Context(nn.Module):
 
 
 class RetinaFace(nn.Module):
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        remaining = iter(_read_convolutions(path))
+    """Maps standardised BGR [B, 3, H, W] to box offsets [B, A, 4], scores [B, A] and landmark offsets [B, A, 10]."""
 
-        def take(count: int) -> list[nn.Conv2d]:
-            return [next(remaining) for _ in range(count)]
-
-        self.stages = nn.ModuleList(_activated(*take(count)) for count in (11, 12, 4))
-        self.laterals = nn.ModuleList(map(_activated, take(3)))
-        self.merges = nn.ModuleList(map(_activated, reversed(take(2))))
-        self.contexts = nn.ModuleList(Context(take(6)) for _ in range(3))
-        self.score_heads, self.box_heads, self.landmark_heads = (nn.ModuleList(take(3)) for _ in range(3))
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """BGR less its mean [B, 3, H, W] to box offsets [B, A, 4], scores [B, A] and landmark offsets [B, A, 10]."""
-        maps = []
-        for stage, lateral in zip(self.stages, self.laterals, strict=True):
-            pixels = stage(pixels)
-            maps.append(lateral(pixels))
-        for level in (1, 0):
-            maps[level] = self.merges[level](maps[level] + F.interpolate(maps[level + 1], maps[level].shape[2:]))
-        maps = [context(x) for context, x in zip(self.contexts, maps, strict=True)]
-
-        def gather(heads: nn.ModuleList, width: int) -> Tensor:
-            levels = (head(x).permute(0, 2, 3, 1) for head, x in zip(heads, maps, strict=True))
-            return torch.cat([level.reshape(len(level), -1, width) for level in levels], dim=1)
-
-        scores = gather(self.score_heads, 2).softmax(dim=-1)[..., 1]
-        return gather(self.box_heads, 4), scores, gather(self.landmark_heads, 10)
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
     def detect(self, pixels: Tensor, threshold: float) -> list[Tensor]:
         """For each picture, its faces [F, 15] by falling score: left, top, right, bottom, five (x, y), the score."""
@@ -104,6 +83,74 @@ class RetinaFace(nn.Module):
             points = centres.repeat(1, 5) + landmarks[index, found] * CENTRE_VARIANCE * sizes
             faces.append(torch.cat([boxes, points, score[:, None]], dim=1)[nms(boxes, score, OVERLAP)])
         return faces
+
+
+class MobileNet(RetinaFace):
+    """Built from the convolutions of its ONNX file."""
+
+    mean, std = (104, 117, 123), (1, 1, 1)
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        remaining = iter(_read_convolutions(path))
+
+        def take(count: int) -> list[nn.Conv2d]:
+            return [next(remaining) for _ in range(count)]
+
+        self.stages = nn.ModuleList(_activated(*take(count)) for count in (11, 12, 4))
+        self.laterals = nn.ModuleList(map(_activated, take(3)))
+        self.merges = nn.ModuleList(map(_activated, reversed(take(2))))
+        self.contexts = nn.ModuleList(Context(take(6)) for _ in range(3))
+        self.score_heads, self.box_heads, self.landmark_heads = (nn.ModuleList(take(3)) for _ in range(3))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        maps = []
+        for stage, lateral in zip(self.stages, self.laterals, strict=True):
+            pixels = stage(pixels)
+            maps.append(lateral(pixels))
+        for level in (1, 0):
+            maps[level] = self.merges[level](maps[level] + F.interpolate(maps[level + 1], maps[level].shape[2:]))
+        maps = [context(x) for context, x in zip(self.contexts, maps, strict=True)]
+
+        def gather(heads: nn.ModuleList, width: int) -> Tensor:
+            levels = (head(x).permute(0, 2, 3, 1) for head, x in zip(heads, maps, strict=True))
+            return torch.cat([level.reshape(len(level), -1, width) for level in levels], dim=1)
+
+        scores = gather(self.score_heads, 2).softmax(dim=-1)[..., 1]
+        return gather(self.box_heads, 4), scores, gather(self.landmark_heads, 10)
+
+
+class ResNet50(RetinaFace):
+    """The network of the `retinaface-pytorch` package, which was trained on RGB with ImageNet's scaling."""
+
+    mean, std = (103.53, 116.28, 123.675), (57.375, 57.12, 58.395)
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        try:
+            from retinaface.network import RetinaFace as Network
+        except ModuleNotFoundError as error:
+            raise UserError(
+                "The detector retinaface-pytorch is not installed. Its pins are out of date, so install it with "
+                "`pip install --no-deps retinaface-pytorch==0.0.8`, on every node."
+            ) from error
+        levels = {"layer2": 1, "layer3": 2, "layer4": 3}
+        with warnings.catch_warnings(action="ignore"):  # It calls torchvision in a deprecated way.
+            self.network = Network("Resnet50", False, in_channels=256, return_layers=levels, out_channels=256)
+        self.network.load_state_dict(torch.load(_unzipped(path), map_location="cpu", weights_only=True))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        offsets, logits, landmarks = self.network(pixels.flip(1))
+        return offsets, logits.softmax(dim=-1)[..., 1], landmarks
+
+
+def _unzipped(path: Path) -> Path | io.BytesIO:
+    """The published file is a zip of one checkpoint. A newer checkpoint is itself a zip, of several files."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if len(names := archive.namelist()) == 1:
+                return io.BytesIO(archive.read(names[0]))
+    return path
 
 
 def _anchors(height: int, width: int, device: torch.device) -> Tensor:

@@ -1,0 +1,1 @@
+"""Finds faces, follows them through a clip, and tells whose they are."""

@@ -1,0 +1,39 @@
+"""Decides which gallery, if any, a new conversation is read with. A stranger's "Ross" is not the run's."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from erc_platform.corpora.manifest import Dialogue, Manifest
+from erc_platform.extractors.contract import Row
+from erc_platform.extractors.recognition.gallery import write_gallery
+from erc_platform.features.extraction import LoadedMethod
+from erc_platform.features.gallery_job import cast_digest, photographed, photos_for
+from erc_platform.features.identity import Method
+from erc_platform.pretrained import describe
+
+Compute = Callable[[Sequence[Dialogue], Sequence[Sequence[Row]]], list[list[Row]]]
+
+
+def choose_speakers(
+    trained: LoadedMethod, faces: Method, casts: Sequence[str], gallery: Path | str | None, manifest: Manifest
+) -> Compute:
+    """By default the run's gallery serves the dialogues of its own corpus, which `casts` lists, and no others."""
+    if gallery == "run" or "embedder_model" not in faces.models:
+        return trained
+    if gallery:
+        with tempfile.TemporaryDirectory() as folder:
+            write_gallery(photographed(photos_for(Path(gallery), manifest), faces), Path(folder))
+            return LoadedMethod(replace(trained.method, models={"gallery": describe(str(gallery), Path(folder))}))
+    own, for_strangers = set(casts), LoadedMethod(replace(trained.method, models={}))
+
+    def compute(dialogues: Sequence[Dialogue], upstream: Sequence[Sequence[Row]]) -> list[list[Row]]:
+        return [
+            (trained if cast_digest(dialogue) in own else for_strangers)([dialogue], [rows])[0]
+            for dialogue, rows in zip(dialogues, upstream, strict=True)
+        ]
+
+    return compute

@@ -1,0 +1,135 @@
+"""Speaker recognition from end to end, on real clips with the real detector and dlib's network."""
+
+import csv
+import shutil
+from dataclasses import replace
+
+import cv2
+import pandas as pd
+import pytest
+import tiny
+from support import erc, read_frames, refusal
+from test_predict import assert_stored
+
+from erc_platform.corpora import load_corpus
+from erc_platform.corpora.manifest import write_manifest
+from erc_platform.features.store import Store
+from erc_platform.predict import Predictor
+from erc_platform.runs import Run
+from erc_platform.workflows.extract import Extraction
+
+
+@pytest.fixture(scope="module")
+def scene(sample):
+    """One scene of two women, cut into dialogues. Its last two turns are close-ups of Monica and of Rachel."""
+    whole = load_corpus(sample)
+    turns = next(d for d in whole.dialogues if d[0].dialogue_id == "dev_29")
+    parts = {"a": ("train", [1, 2, 3]), "b": ("train", [8, 9, 10]), "c": ("dev", [0]), "d": ("test", [6, 7])}
+    dialogues = [
+        tuple(replace(turns[n], dialogue_id=name, split=split, text="<script>1</script>") for n in numbers)
+        for name, (split, numbers) in parts.items()
+    ]
+    return replace(whole, dialogues=tuple(dialogues)).with_digests()
+
+
+@pytest.fixture(scope="module")
+def setting(recipe_file, shared, scene, tmp_path_factory):
+    """A recipe, and a folder with the scene's manifest, its store and a run."""
+    folder = tmp_path_factory.mktemp("speakers")
+    detector = shared / "models" / "retinaface_mnet025.onnx"
+    words = [*tiny.M2ER, "inputs.text=[]", "inputs.audio=[]", "features.face_frames.input=speaker_faces"]
+    words.append(f"features.faces={{crop: tracks, embedder: dlib, model: {detector}, max_seconds: 1.5}}")
+    write_manifest(scene, folder / "scene.parquet")
+    tiny.trained(tiny.recipe(recipe_file, *words), scene, Store(str(folder / "store")), folder / "run")
+    return words, folder
+
+
+def methods(folder):
+    (chosen,) = (folder / "store" / "features").glob("speaker_faces-*")
+    return pd.read_parquet(chosen).set_index("dialogue_id").method
+
+
+def table(path, scene, names):
+    with path.open("w", newline="") as file:
+        rows = [["x", name, u.text, u.label, u.video_path] for name, u in zip(names, scene.split("test"), strict=True)]
+        csv.writer(file).writerows([["dialogue_id", "speaker", "text", "label", "video"], *rows])
+    return path
+
+
+def photos(folder, scene, names):
+    for name, utterance in zip(names, scene.split("test"), strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(str(folder / name), next(read_frames(utterance.segment("video"), 1, 1))[1])
+    return folder
+
+
+def test_the_gallery_is_learnt_from_train_alone_and_kept_with_the_run(setting, recipe_file, scene):
+    words, folder = setting
+    assert methods(folder)["d"].tolist() == ["gallery"] * 2
+    assert Run.load(folder / "run").record["features"]["speaker_faces"]["models"]["gallery"]["gallery"]["faces"] == 2
+
+    def waiting(split):
+        renamed = [tuple(replace(u, speaker="Z") if u.split == split else u for u in d) for d in scene.dialogues]
+        corpus, store = replace(scene, dialogues=tuple(renamed)), Store(str(folder / "store"))
+        return list(Extraction.plan(tiny.recipe(recipe_file, *words), corpus, store).waiting)
+
+    assert (waiting("train"), waiting("dev"), waiting("test")) == (["speaker_faces"], [], [])
+
+
+def test_the_runs_gallery_serves_its_own_corpus_and_nobody_elses_namesakes(setting, scene, tmp_path):
+    run = shutil.copytree(setting[1] / "run", tmp_path / "copy")
+    predictor = Predictor.load(run, "cpu")
+    assert_stored(run, predictor.predict(table(tmp_path / "own.csv", scene, ["Monica", "Rachel"])).to_pandas())
+
+    # In this user's table, "Rachel" is the person whom the run knows as Monica, and the other way round.
+    swapped = table(tmp_path / "swapped.csv", scene, ["Rachel", "Monica"])
+    assert predictor.predict(swapped, "run")["missing"].to_pylist() == ["face_frames: no confident match"] * 2
+    assert "" in predictor.predict(swapped)["missing"].to_pylist()
+    gallery = photos(tmp_path / "photos", scene, ["rachel/1.JPG", "MONICA.png"])
+    assert predictor.predict(swapped, gallery)["missing"].to_pylist() == [""] * 2
+
+
+def test_photos_take_the_learnt_gallerys_place(setting, recipe_file, scene, tmp_path):
+    words, folder = setting
+    store = Store(str(shutil.copytree(folder / "store", tmp_path / "store")))
+    shutil.rmtree(next(tmp_path.glob("store/features/speaker_faces-*")))
+    gallery = photos(tmp_path / "photos", scene, ["Monica/1.jpg", "Nobody.jpg"])
+    tiny.extracted(tiny.recipe(recipe_file, *words, f"features.speaker_faces.gallery={gallery}"), scene, store)
+    assert methods(tmp_path)["d"].iloc[0] == "gallery" != methods(tmp_path)["d"].iloc[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "picture", "message"),
+    [
+        ("Monica.jpg", None, "does not open as a photo"),
+        ("Monica.heic", None, "Save the photos as JPEG or PNG"),
+        ("notes.txt", None, "has no photo"),
+        ("Somebody.png", lambda frame: frame, "photos of somebody, and none of them speaks"),
+        ("Monica.png", lambda frame: 0 * frame, "shows no face"),
+        ("Monica.png", lambda frame: cv2.hconcat([frame, frame]), "shows 2 faces"),
+    ],
+)
+def test_a_bad_photo_is_named(setting, scene, tmp_path, name, picture, message):
+    (gallery := tmp_path / "photos").mkdir()
+    (gallery / name).write_text("words")
+    if picture:
+        cv2.imwrite(str(gallery / name), picture(next(read_frames(scene.dialogues[-1][0].segment("video"), 1, 1))[1]))
+    source = table(tmp_path / "in.csv", scene, ["Monica", "Rachel"])
+    assert message in refusal("predict", setting[1] / "run", source, "--gallery", gallery)
+
+
+def test_the_contact_sheet_shows_boxes_and_coverage(setting, recipe_file, browser, tmp_path):
+    words, folder = setting
+    command = ["faces", recipe_file, "--data", folder / "scene.parquet", "--store", folder / "store", *words]
+    assert erc(*command, "--out", tmp_path / "sheet.html", "--split", "Test").exit_code == 0
+    page = browser.new_page()
+    page.goto((tmp_path / "sheet.html").as_uri())
+    assert page.locator("tbody tr").first.inner_text().split() == ["(everybody)", "2", "2", "2", "100%", "2", "0", "0"]
+    assert page.locator("figure .note").all_text_contents() == ["<script>1</script>"] * 2
+    assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [960] * 2
+
+    assert erc(*command, "--out", tmp_path / "sheet.png", "--clips", 1).exit_code == 0
+    sheet = cv2.imread(str(tmp_path / "sheet.png"))
+    green, red = ((sheet == colour).all(axis=-1).nonzero()[1] % 320 for colour in ((60, 230, 60), (60, 60, 240)))
+    assert green.min() > 160 > red.min()  # Rachel speaks from the right, and Monica listens on the left.
+    assert "reads no faces" in refusal(*command, *tiny.TEXT_ONLY, "--out", tmp_path / "sheet.png")
