@@ -33,7 +33,7 @@ def choose(turns, folder=None, **gallery):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_gallery_is_learnt_although_a_listener_is_shown_more_often_than_the_speaker(seed):
     random, sightings = np.random.default_rng(seed), []
-    for dialogue in range(12):
+    for dialogue in range(40):
         for speaker in random.choice(list("abc"), 8):
             shot = {"h": random.uniform(0.1, 0.6)} | (
                 {speaker: random.uniform(0.4, 0.9)} if random.random() < 0.6 else {}
