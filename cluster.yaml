@@ -1,68 +1,88 @@
-# A Ray cluster on AWS. From this folder:
+# A Ray cluster on AWS: a CPU head, and spot GPU workers that scale from zero. See docs/cluster.md.
+# It has been validated, and has not been run on AWS.
+#
+# First deploy deploy/aws.yaml, which makes the bucket, the security group and the roles that are named here, and put
+# your bucket's name in place of YOUR-BUCKET. Then, from this folder:
 #   ray up cluster.yaml
 #   ray dashboard cluster.yaml        (the only way to the dashboard and the job server)
 #   ray job submit jobs/extract_meld.py
-# This file passes Ray's validation, and has not been run on AWS. See docs/cluster.md.
 cluster_name: erc-platform
 auth_mode: token
 max_workers: 8
-upscaling_speed: 1.0
+upscaling_speed: 8.0
 idle_timeout_minutes: 5
 
 provider:
   type: aws
   region: us-west-2
-  availability_zone: us-west-2a,us-west-2b
-  cache_stopped_nodes: true
+  availability_zone: us-west-2a,us-west-2b,us-west-2c
+  cache_stopped_nodes: false
+  # Ray adds its own rules, which open SSH to everybody, only to a group that has none.
+  security_group:
+    GroupName: erc-platform
 
 auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-cu130
+  head_image: rayproject/ray:2.61.0-py311-cpu
+  worker_image: rayproject/ray:2.61.0-py311-cu130
   container_name: ray
   pull_before_run: true
   run_options:
     - --ulimit nofile=65536:65536
-    - --volume /data:/data
-    - --env ERC_DATA=/data/MELD.Raw
-    - --env ERC_STORE=/data/store
-    - --env HF_HOME=/data/huggingface
+    - --volume /opt/erc-cache:/cache
+    - --env HF_HOME=/cache/huggingface
+    - --env AWS_REGION=us-west-2
+    - --env ERC_DATA=s3://YOUR-BUCKET/MELD.Raw
+    - --env ERC_STORE=s3://YOUR-BUCKET/store
+    - --env ERC_OUT=s3://YOUR-BUCKET/results
 
-head_node_type: gpu_head
+head_node_type: head
 available_node_types:
-  # Four GPUs and 48 CPUs, so that one machine does everything with no shared storage.
-  gpu_head:
-    resources: {}
+  head:
+    # It runs the jobs' drivers, and takes no other work.
+    resources: {CPU: 0}
+    max_workers: 0
     node_config:
-      InstanceType: g5.12xlarge
+      InstanceType: m6i.2xlarge
+      # Ray's default image is Ubuntu 18.04, whose driver is too old for CUDA 13.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      IamInstanceProfile: {Name: erc-platform-head}
+      MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 500, VolumeType: gp3, Encrypted: true}
-  # Jobs use the nodes that are up. Before raising min_workers, mount one shared file system at /data on every node.
+          Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
   gpu_worker:
+    resources: {CPU: 16, GPU: 1}
     min_workers: 0
     max_workers: 8
-    resources: {}
     node_config:
       InstanceType: g5.4xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: erc-platform-worker}
+      MetadataOptions: {HttpTokens: required}
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
 
+# Only the project goes to the nodes, and not whatever else lies in this folder.
 file_mounts:
-  /home/ray/erc-platform: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/erc-platform/erc_models: erc_models
+  ~/erc-platform/platform: platform
+  ~/erc-platform/jobs: jobs
+  ~/erc-platform/pyproject.toml: pyproject.toml
+  ~/erc-platform/constraints.txt: constraints.txt
+  ~/erc-platform/README.md: README.md
+rsync_exclude: ["**/__pycache__"]
 
 initialization_commands:
-  - sudo mkdir -p /data && sudo chown 1000 /data
+  - sudo mkdir -p /opt/erc-cache && sudo chown 1000 /opt/erc-cache
 setup_commands:
-  - pip install --constraint ~/erc-platform/constraints.txt ~/erc-platform'[dlib]'
-  - pip install --constraint ~/erc-platform/constraints.txt --no-deps retinaface-pytorch
-head_setup_commands:
-  - pip install boto3
+  - cd ~/erc-platform && pip install --constraint constraints.txt '.[aws,dlib]'
+  - cd ~/erc-platform && pip install --constraint constraints.txt --no-deps retinaface-pytorch
+head_setup_commands: []
 worker_setup_commands: []
 
 # A job without --working-dir runs in the folder where Ray started.

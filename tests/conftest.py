@@ -12,7 +12,7 @@ from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_meld
 from erc_platform.features.store import Store
 
-for name in ("RAY_ADDRESS", "ERC_DATA", "ERC_STORE", "ERC_MODELS"):
+for name in ("RAY_ADDRESS", "ERC_DATA", "ERC_STORE", "ERC_OUT", "ERC_MODELS"):
     os.environ.pop(name, None)
 
 

@@ -3,17 +3,19 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
-from erc_platform.errors import UserError
+from erc_platform.errors import UserError, disk_is_full
 
 DEFAULT_STORE = "erc-store"
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name, or a YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
-Data = Annotated[Path, typer.Option(envvar="ERC_DATA", help="The corpus's folder or table, or a manifest.")]
+Data = Annotated[
+    str, typer.Option(envvar="ERC_DATA", help="The corpus's folder or table, or a manifest; a path or a URI.")
+]
 StoreUri = Annotated[str, typer.Option("--store", envvar="ERC_STORE", help="The feature store: a folder or a URI.")]
 Corpus = Annotated[str, typer.Option(help="The reader for --data: meld, iemocap, meisd or csv.")]
 Only = Annotated[list[str] | None, typer.Option(metavar="FEATURE", help="Just these features, and what they read.")]
@@ -26,19 +28,36 @@ SETTINGS: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable":
 app = typer.Typer(help="Emotion recognition in conversation, on Ray.", no_args_is_help=True, **SETTINGS)
 
 
+def _stop(message: str, status: int) -> NoReturn:
+    from erc_platform import console
+
+    console.say(message, stderr=True)
+    raise typer.Exit(status) from None
+
+
 def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
         try:
             command(*args, **kwargs)
         except UserError as error:
-            typer.echo(f"Error: {error}", err=True)
-            raise typer.Exit(2) from None
+            _stop(f"Error: {error}", 2)
         except KeyboardInterrupt:
-            typer.echo("Interrupted. Rerun the command to resume.", err=True)
-            raise typer.Exit(1) from None
+            _stop("Interrupted. Rerun the command to resume.", 1)
+        except Exception as error:
+            if not disk_is_full(error):
+                raise
+            cause = next(line for line in reversed(str(error).splitlines()) if disk_is_full(Exception(line)))
+            _stop(f"Error: a disk is full ({cause.strip()}). Finished work is kept: free some space, and rerun.", 2)
 
     return run
+
+
+def _place(location: str | None) -> Any:
+    """A path, which for a URI is that of its mirror."""
+    from erc_platform.mirrors import mirrored
+
+    return mirrored(location) if location else None
 
 
 def run_job(command: Callable[..., None]) -> None:
@@ -63,8 +82,8 @@ def _headers(pairs: list[str] | None) -> dict[str, str]:
 
 def prepare(
     corpus: Annotated[str, typer.Argument(help="The reader: meld, iemocap, meisd, or csv for a table of your own.")],
-    path: Annotated[Path, typer.Argument(help="The corpus's folder, or the table.")],
-    out: Annotated[Path, typer.Option(help="The manifest to write, a .parquet file.")],
+    path: Annotated[str, typer.Argument(help="The corpus's folder, or the table.")],
+    out: Annotated[str, typer.Option(help="The manifest to write, a .parquet file.")],
     column: Columns = None,
     labels: Annotated[str | None, typer.Option(metavar="A,B,C", help="csv: the only labels, in order.")] = None,
     seed: Annotated[int | None, typer.Option(help="Draws the splits that the corpus lacks. [default: 0]")] = None,
@@ -85,7 +104,9 @@ def prepare(
         "test_session": test_session,
         "plain_names": plain_names or None,
     }
-    workflows.prepare(corpus, path, out, **{name: value for name, value in options.items() if value is not None})
+    workflows.prepare(
+        corpus, path, _place(out), **{name: value for name, value in options.items() if value is not None}
+    )
 
 
 def extract(
@@ -104,7 +125,7 @@ def extract(
 
 def extract_recipes(
     names: list[str],
-    data: Path,
+    data: str,
     words: list[str],
     store: str,
     corpus: str,
@@ -129,7 +150,7 @@ def train(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
-    out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/<recipe>-<hash>]")] = None,
+    out: Annotated[str | None, typer.Option(help="The run's folder. [default: runs/<recipe>-<hash>]")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Train N seeds, into seed-<n>.")] = None,
     workers: Workers = None,
     dry_run: DryRun = False,
@@ -142,7 +163,9 @@ def train(
     from erc_platform.reports.terminal import show_runs
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
-    show_runs(workflows.train(settings, load_corpus(data, corpus), Store(store), out, seeds, dry_run), over_seeds=True)
+    show_runs(
+        workflows.train(settings, load_corpus(data, corpus), Store(store), _place(out), seeds, dry_run), over_seeds=True
+    )
 
 
 def finetune(
@@ -151,7 +174,7 @@ def finetune(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
-    out: Annotated[Path | None, typer.Option(help="A folder for a copy of the Weights, besides the store's.")] = None,
+    out: Annotated[str | None, typer.Option(help="A folder for a copy of the Weights, besides the store's.")] = None,
     workers: Workers = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -162,7 +185,7 @@ def finetune(
     from erc_platform.recipe import load_recipe
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
-    workflows.finetune(settings, load_corpus(data, corpus), Store(store), out, dry_run)
+    workflows.finetune(settings, load_corpus(data, corpus), Store(store), _place(out), dry_run)
 
 
 def tune(
@@ -171,19 +194,21 @@ def tune(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
-    out: Annotated[Path | None, typer.Option(help="The sweep's folder. [default: sweeps/<recipe>-<hash>]")] = None,
+    out: Annotated[str | None, typer.Option(help="The sweep's folder. [default: sweeps/<recipe>-<hash>]")] = None,
     trials: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many settings to try.")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="For the winner. [default: 3]")] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Search learning rate, focal gamma and class weights on dev; only the winner is scored on test."""
+    """Search the recipe's space on dev; only the winner is scored on test."""
     from erc_platform import workflows
     from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
     from erc_platform.reports.terminal import show_runs
 
-    settings = load_recipe(recipe, [*(overrides or []), *([f"search.trials={trials}"] if trials else [])])
-    show_runs(workflows.tune(settings, load_corpus(data, corpus), Store(store), out, dry_run))
+    options = [f"search.{name}={value}" for name, value in (("trials", trials), ("seeds", seeds)) if value]
+    settings = load_recipe(recipe, [*(overrides or []), *options])
+    show_runs(workflows.tune(settings, load_corpus(data, corpus), Store(store), _place(out), dry_run), over_seeds=True)
 
 
 def study(
@@ -192,7 +217,7 @@ def study(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
-    out: Annotated[Path | None, typer.Option(help="The study's folder. [default: studies/<name>-<hash>]")] = None,
+    out: Annotated[str | None, typer.Option(help="The study's folder. [default: studies/<name>-<hash>]")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Instead of the study's number.")] = None,
     small: Annotated[bool, typer.Option("--small", help="Use the -small twins of the built-in recipes.")] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="ROW", help="Just this row; may be repeated.")] = None,
@@ -206,13 +231,15 @@ def study(
 
     table, recipes = load_study(name, overrides or [], small)
     stem = Path(name).stem + "-small" * small
-    workflows.study(table, recipes, load_corpus(data, corpus), Store(store), stem, out, seeds, only or [], dry_run)
+    workflows.study(
+        table, recipes, load_corpus(data, corpus), Store(store), stem, _place(out), seeds, only or [], dry_run
+    )
 
 
 def faces(
     recipe: RecipeName,
     data: Data,
-    out: Annotated[Path, typer.Option(help="A file that ends in .html, .png or .jpg.")],
+    out: Annotated[str, typer.Option(help="A file that ends in .html, .png or .jpg.")],
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
@@ -226,22 +253,24 @@ def faces(
     from erc_platform.recipe import load_recipe
 
     splits = [name.lower() for name in split or []]
-    workflows.faces(load_recipe(recipe, overrides or []), load_corpus(data, corpus), Store(store), out, splits, clips)
+    workflows.faces(
+        load_recipe(recipe, overrides or []), load_corpus(data, corpus), Store(store), _place(out), splits, clips
+    )
 
 
 def report(
-    sources: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="Runs, sweeps or studies.")],
-    out: Annotated[Path, typer.Option(help="A file that ends in .html, .md, .tex or .csv.")] = Path("report.html"),
+    sources: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Runs, sweeps or studies.")],
+    out: Annotated[str, typer.Option(help="A file that ends in .html, .md, .tex or .csv.")] = "report.html",
     split: Annotated[Literal["test", "dev"], typer.Option(help="Use dev while you are still choosing.")] = "test",
 ) -> None:
     """Write scores with error bars, paired tests against the first system, and each system's errors."""
-    from erc_platform import workflows
+    from erc_platform import mirrors, workflows
 
-    workflows.report(sources, [out], split)
+    workflows.report([mirrors.fetch(_place(source)) for source in sources], [_place(out)], split)
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(help="A run's folder, or a sweep's.")],
+    run: Annotated[str, typer.Argument(help="A run's folder, or a sweep's.")],
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="A table, a recording, subtitles or a manifest.")],
     out: Annotated[Path | None, typer.Option(help="A file that ends in .csv, .json, .parquet or .html.")] = None,
     subtitles: Annotated[Path | None, typer.Option(help="WebVTT or SRT. [default: beside the recording]")] = None,

@@ -13,6 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 LOG_INTERVAL_SECONDS = 15
+ALIASES: dict[str, str] = {}
+"""The names that users know some paths by."""
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -23,9 +25,15 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
+def aliased(text: str) -> str:
+    for path, name in ALIASES.items():
+        text = text.replace(path, name)
+    return text
+
+
 def _printable(text: object, console: Console) -> str:
     """Control codes, and characters that the terminal's encoding lacks, are spelt out."""
-    plain = CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text))
+    plain = CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", aliased(str(text)))
     return plain.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
@@ -56,7 +64,7 @@ def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], None
         def advance(count: int) -> None:
             nonlocal logged
             bar.advance(task, count)
-            if not console.is_terminal and (bar.finished or monotonic() - logged > LOG_INTERVAL_SECONDS):
+            if count and not console.is_terminal and (bar.finished or monotonic() - logged > LOG_INTERVAL_SECONDS):
                 logged = monotonic()
                 say(f"{title}: {bar.tasks[0].completed:.0f}/{total} {unit}", stderr=True)
 

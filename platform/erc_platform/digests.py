@@ -11,7 +11,11 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TypeVar
 
+from erc_platform.locations import BUCKET_THREADS, Location, Remote, is_uri, reaching
+
+L = TypeVar("L", bound=Location)
 SETTLED_SECONDS = 2
 """File times are coarse: a file changed more recently than this could change again and keep its times."""
 
@@ -28,33 +32,48 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def file_digests(paths: Iterable[Path]) -> dict[Path, str]:
-    """Of each file's bytes. They are remembered by inode, size and times, since MELD's clips are 10 GB."""
-    stats = {path: path.stat() for path in paths}
-    if not stats:
-        return {}
+def file_digests(paths: Iterable[L]) -> dict[L, str]:
+    """Of each file's bytes. They are remembered by the file's place, size and times, since MELD's clips are 10 GB."""
     settled = time.time() - SETTLED_SECONDS
-    stamps = {path: f"{s.st_dev} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}" for path, s in stats.items()}
+    stamps, changed = {}, {}
+    for path in paths:
+        stamps[path], changed[path] = _stamp(path)
+    if not stamps:
+        return {}
 
-    digests: dict[Path, str] = {}
+    digests: dict[L, str] = {}
     # The memo only saves time, so a read-only or busy cache is no error.
     with suppress(OSError, sqlite3.Error), closing(_memo()) as memo:
         for path, stamp in stamps.items():
             for (known,) in memo.execute("SELECT digest FROM files WHERE stamp = ?", (stamp,)):
                 digests[path] = known
 
-    unknown = [path for path in stats if path not in digests]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    unknown = [path for path in stamps if path not in digests]
+    with ThreadPoolExecutor(BUCKET_THREADS if any(map(is_uri, unknown)) else os.cpu_count()) as pool:
         digests.update(zip(unknown, pool.map(_hash_file, unknown), strict=True))
-    if fresh := [(stamps[path], digests[path]) for path in unknown if stats[path].st_ctime < settled]:
+    if fresh := [(stamps[path], digests[path]) for path in unknown if changed[path] < settled]:
         with suppress(OSError, sqlite3.Error), closing(_memo()) as memo, memo:
             memo.executemany("INSERT OR REPLACE INTO files VALUES (?, ?)", fresh)
     return digests
 
 
-def _hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _stamp(path: Location) -> tuple[str, float]:
+    """What changes when the file does, and when it last did."""
+    if isinstance(path, Remote):
+        return (
+            f"{os.environ.get('AWS_ENDPOINT_URL')} {path} {path.info.size} {path.info.mtime_ns}",
+            path.info.mtime_ns / 1e9,
+        )
+    s = path.stat()
+    return f"{s.st_dev} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}", s.st_ctime
+
+
+def _hash_file(path: Location) -> str:
+    hashed = hashlib.sha256()
+    with reaching(path), path.open("rb") as file:
+        while block := file.read(1 << 22):
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
 def _memo() -> sqlite3.Connection:

@@ -1,5 +1,7 @@
 """The errors that a user can mend."""
 
+import errno
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -22,10 +24,25 @@ def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not models or isinstance(error, UserError | MemoryError | ImportError) or "out of memory" in str(error):
+        if (
+            not models
+            or isinstance(error, UserError | MemoryError | ImportError)
+            or is_out_of_memory(error)
+            or disk_is_full(error)
+        ):
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".:")
         raise UserError(
             f"features.{feature}: {' with '.join(models)} does not load as a {kind} model: {cause}. "
             "Check the model's name and files."
         ) from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a GPU. torch's allocator, cuBLAS and cuDNN each word it in their own way."""
+    return any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
+
+
+def disk_is_full(error: BaseException) -> bool:
+    """By its words, since each library has its own exception for it, and those from other nodes arrive as text."""
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))

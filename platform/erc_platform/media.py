@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
 from erc_platform.errors import UserError
+from erc_platform.locations import Remote, is_uri, located, reaching
+from erc_platform.watchdog import decoding
 
 if TYPE_CHECKING:
     from av import AudioFrame, VideoFrame
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
     from av.video.reformatter import VideoReformatter
 
 SAMPLE_RATE = 16_000
+READ_BYTES = 1 << 20
+"""Most clips are then one request to a bucket."""
+MOST_FRAMES_A_SECOND = 480
+"""It ends a stream whose clock stands still."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,10 @@ def _opened(path: str) -> Iterator[InputContainer]:
     import av
 
     try:
-        with av.open(path, metadata_errors="ignore") as container:
+        with ExitStack() as stack:
+            with reaching(path), decoding():
+                source = stack.enter_context(Remote(path).open()) if is_uri(path) else path
+                container = stack.enter_context(av.open(source, "r", buffer_size=READ_BYTES, metadata_errors="ignore"))
             if not container.streams:
                 raise Unreadable("no track can be read")
             yield container
@@ -57,13 +66,26 @@ def _opened(path: str) -> Iterator[InputContainer]:
         # So the machine is asked directly: for FFmpeg's largest allocation, and for the file's bytes.
         if isinstance(error, MemoryError):
             np.empty(1 << 31, np.uint8)
-        try:
-            with Path(path).open("rb") as file:
-                while file.read(1 << 20):
-                    pass
-        except OSError as cause:
-            raise UserError(f"{path} cannot be read ({cause.strerror}). Every node must see the data.") from error
+        require_bytes(path)
         raise Unreadable(error.strerror) from error
+
+
+def require_bytes(path: str) -> None:
+    try:
+        with located(path).open("rb") as file:
+            while file.read(READ_BYTES):
+                pass
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror or error}). Every node must see the data.") from error
+
+
+def _watched(frames: Iterator[T]) -> Iterator[T]:
+    while True:
+        with decoding():
+            frame = next(frames, None)
+        if frame is None:
+            return
+        yield frame
 
 
 def duration(path: str) -> float:
@@ -78,7 +100,8 @@ def _seek(container: InputContainer, segment: Segment, max_seconds: float) -> tu
     start = segment.start or 0.0
     if start:
         # Sound decoders need earlier packets to settle.
-        container.seek(int((origin + max(start - 0.5, 0)) * 1e6))
+        with decoding():
+            container.seek(int((origin + max(start - 0.5, 0)) * 1e6))
     return origin, start, min(max_seconds, math.inf if segment.end is None else segment.end - start)
 
 
@@ -90,7 +113,7 @@ def read_audio(segment: Segment, max_seconds: float) -> np.ndarray:
             raise Absent("no sound track")
         origin, start, length = _seek(container, segment, max_seconds)
         skip, wanted, count = 0, round(length * SAMPLE_RATE), 0
-        for frame in _downmixed(container.decode(audio=0)):
+        for frame in _watched(_downmixed(container.decode(audio=0))):
             if start and not chunks:
                 skip = max(round((origin + start - (frame.time or 0)) * SAMPLE_RATE), 0)
             chunks.append(frame.to_ndarray()[0])
@@ -144,9 +167,9 @@ def read_video(segment: Segment, max_seconds: float) -> Generator[Frame, None, N
             raise Absent("no video track")
         origin, start, length = _seek(container, segment, max_seconds)
         number, converters = 0, defaultdict[str, VideoReformatter](VideoReformatter)
-        for frame in container.decode(tracks[0]):
+        for frame in _watched(container.decode(tracks[0])):
             elapsed = (frame.time or 0.0) - origin - start + 1e-6
-            if elapsed >= length:
+            if elapsed >= length or number > MOST_FRAMES_A_SECOND * length:
                 break
             if not start or elapsed >= 0:
                 yield Frame(number, elapsed, frame, segment.region, converters)

@@ -28,6 +28,7 @@ from pyarrow import fs
 from erc_platform import console
 from erc_platform.digests import cache_folder, digest, file_digests
 from erc_platform.errors import UserError
+from erc_platform.locations import file_system
 from erc_platform.weights import Weights
 
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@]+\.\w+))?(?:@(?P<revision>.+))?")
@@ -211,7 +212,7 @@ def _download_url(url: str, checksum: str, target: Path) -> Path:
 
 def _local_copy(uri: str) -> Path:
     """Where a store's folder is cached. Its listing is in the name, so a folder that was replaced is fetched again."""
-    system, path = fs.FileSystem.from_uri(uri)
+    system, path = file_system(uri)
     files = sorted((file.path, file.size, file.mtime_ns) for file in system.get_file_info(fs.FileSelector(path)))
     return cache_folder() / digest([uri, files])[:32]
 
@@ -220,7 +221,8 @@ def _download_folder(uri: str, target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as staging:
         (partial := Path(staging, "model")).mkdir()
-        fs.copy_files(uri, str(partial))
+        system, path = file_system(uri)
+        fs.copy_files(path, str(partial), source_filesystem=system)
         with suppress(OSError):  # Another process was first.
             partial.rename(target)
     return target

@@ -86,6 +86,21 @@ class Run:
         }
 
 
+def runs_in(folder: Path) -> list[Run]:
+    """One run, or the seeds of one setting."""
+    if (folder / "run.json").exists():
+        return [Run.load(folder)]
+    seeds = [path for path in folder.glob("seed-*") if path.name.removeprefix("seed-").isdecimal()]
+    if not seeds:
+        raise UserError(f"{folder} holds no finished run. Give the folder of a run, a sweep or a study.")
+    runs = [Run.load(path) for path in sorted(seeds, key=lambda path: int(path.name.removeprefix("seed-")))]
+    unseeded: dict[str, Any] = {"train": {"seed"}, "name": True, "compute": True, "search": True}
+    settings = [run.recipe.model_dump(exclude=unseeded) for run in runs]
+    if other := next((run for run, each in zip(runs, settings, strict=True) if each != settings[0]), None):
+        raise UserError(f"{runs[0].folder} and {other.folder} differ in more than the seed. Name each by itself.")
+    return runs
+
+
 def model_title(model: Mapping[str, Any]) -> str:
     """Of an entry in a feature's `models`."""
     if tuned := model.get("finetuned"):

@@ -14,7 +14,7 @@ from erc_platform.errors import UserError
 from erc_platform.recipe import Recipe, load_recipe
 from erc_platform.recipe.files import BUILT_IN as RECIPES
 from erc_platform.recipe.files import find_recipe, read_yaml
-from erc_platform.recipe.schema import Section
+from erc_platform.recipe.section import Section
 
 FORMAT_VERSION = 1
 RECORD = "study.json"

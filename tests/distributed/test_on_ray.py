@@ -12,7 +12,9 @@ from safetensors.torch import load_file
 from support import erc, refusal
 
 from erc_models.batch import collate
-from erc_platform.runs import Run
+from erc_platform.recipe import load_recipe
+from erc_platform.runs import Run, runs_in
+from erc_platform.sweeps.search import value_at
 from erc_platform.training.data import load_split
 from erc_platform.training.fit import Fit
 
@@ -78,21 +80,26 @@ def test_seeds_go_in_their_own_folders(data, tmp_path):
     assert first.record["history"] != second.record["history"]
 
 
-def test_a_sweep_scores_only_its_winner_on_test_and_resumes(data, tmp_path):
+def test_a_sweep_scores_only_its_winner_on_test_and_resumes(recipe_file, corpus, filled_store, tmp_path):
     # The recipe's own setting, which is the first trial, diverges.
-    command = ["tune", *data, "--out", tmp_path, "train.learning_rate=1e30", "search.learning_rate=[0.003, 0.1]"]
-    assert erc(*command, "--trials", 5).exit_code == 0
+    space = "{train.learning_rate: {low: 0.003, high: 0.1}, model.hidden_size: {low: 4, high: 9}, inputs.audio: [[], [compare]]}"
+    command = ["tune", recipe_file, "--data", corpus, "--store", filled_store.uri, "--out", tmp_path, *tiny.M2ER]
+    command += ["--trials", 7, "--seeds", 2, "train.learning_rate=1e30", f"search.space={space}", "search.min_epochs=1"]
+    assert erc(*command).exit_code == 0
     record = json.loads((tmp_path / "sweep.json").read_text())
     failed, *trials = record["trials"]
-    winner, best = max(trials, key=lambda trial: trial["dev_weighted_f1"]), Run.load(tmp_path / "best")
-    assert "diverged" in failed["error"] and len(trials) == 4 and "test" not in json.dumps(record)
-    assert record["best"] == winner["number"] and best.metrics["test"]["rows"] == 5
-    assert best.recipe.train.learning_rate == winner["settings"]["train.learning_rate"]
-    assert [epoch["dev_weighted_f1"] for epoch in best.record["history"]] == winner["curve"]
+    winner, (best, other) = max(trials, key=lambda trial: trial["dev_weighted_f1"]), runs_in(tmp_path / "best")
+    assert "diverged" in failed["error"] and len(trials) == 6 and "test" not in json.dumps(record)
+    assert {(trial["state"], len(trial["curve"])) for trial in trials} <= {("finished", 3), ("stopped", 1)}
+    assert record["best"] == winner["number"] and other.metrics["test"]["rows"] == 5
+    assert best.recipe == load_recipe(str(tmp_path / "best.yaml"))
+    assert all(value_at(best.recipe, key) == value for key, value in winner["settings"].items())
+    assert [epoch["dev_weighted_f1"] for epoch in best.record["history"]][: len(winner["curve"])] == winner["curve"]
+    assert len(list(tmp_path.glob("tensorboard/trial-*/events*"))) == 6 and any(best.folder.glob("tensorboard/events*"))
+    assert 'id="test-score"' in (tmp_path / "sweep.html").read_text()
 
-    (tmp_path / "sweep.json").write_text(json.dumps({**record, "trials": record["trials"][:3]}))
-    assert "2/2 trials" in erc(*command, "--trials", 5).stderr
-    assert json.loads((tmp_path / "sweep.json").read_text()) == record
+    before = stamps(tmp_path / "best")
+    assert "Sweeping" not in erc(*command).stderr and stamps(tmp_path / "best") == before
 
 
 @pytest.mark.parametrize("command", ["extract", "train", "tune"])

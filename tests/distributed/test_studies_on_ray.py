@@ -43,16 +43,17 @@ def test_scrambled_test_labels_change_no_epoch_trial_or_prediction(recipe_file, 
     for name, dialogues in (("true", manifest.dialogues), ("scrambled", tuple(scrambled))):
         write_manifest(replace(manifest, dialogues=dialogues), data := tmp_path / f"{name}.parquet")
         places = ["--data", data, "--store", tmp_path / f"{name}-store", "--out", tmp_path / name]
-        assert erc("tune", recipe_file, *places, "--trials", 3, *BEST).exit_code == 0
+        assert erc("tune", recipe_file, *places, "--trials", 3, "--seeds", 1, *BEST).exit_code == 0
 
     folders = tmp_path / "true", tmp_path / "scrambled"
     first, second = (json.loads((folder / "sweep.json").read_text()) for folder in folders)
-    assert (first["best"], first["trials"]) == (second["best"], second["trials"])
-    first, second = (Run.load(folder / "best").record for folder in folders)
+    first, second = ([trial | {"seconds": 0} for trial in record["trials"]] for record in (first, second))
+    assert first == second
+    first, second = (Run.load(folder / "best" / "seed-0").record for folder in folders)
     assert "finetuned" in first["features"]["text"]["models"]["model"]
     assert first["features"]["text"]["weights"] == second["features"]["text"]["weights"]
     assert (first["epoch"], first["history"]) == (second["epoch"], second["history"])
-    first, second = (pd.read_parquet(folder / "best" / "predictions.parquet") for folder in folders)
+    first, second = (pd.read_parquet(folder / "best" / "seed-0" / "predictions.parquet") for folder in folders)
     assert first.drop(columns="label").equals(second.drop(columns="label")) and not first.label.equals(second.label)
 
 

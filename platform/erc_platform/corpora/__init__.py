@@ -12,6 +12,7 @@ from erc_platform.corpora.meisd import read_meisd
 from erc_platform.corpora.meld import read_meld
 from erc_platform.corpora.own_table import read_own_table
 from erc_platform.errors import UserError
+from erc_platform.locations import Location, listing, located
 
 READERS: dict[str, Callable[..., Manifest]] = {
     "meld": read_meld,
@@ -21,9 +22,10 @@ READERS: dict[str, Callable[..., Manifest]] = {
 }
 
 
-def load_corpus(path: Path, corpus: str = "meld", **options: object) -> Manifest:
+def load_corpus(path: Location | str, corpus: str = "meld", **options: object) -> Manifest:
     """A corpus as it was downloaded, or a manifest that `erc prepare` wrote. `options` are its reader's."""
-    path = path.expanduser()
+    listing.cache_clear()
+    path = located(path).expanduser()
     if corpus.lower() not in READERS:
         raise UserError(f"There is no reader for the corpus {corpus!r}. Choose from: {', '.join(READERS)}.")
     if not path.exists():

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from pathlib import Path
 
 from erc_platform.corpora.manifest import Manifest, Utterance, group_dialogues
 from erc_platform.corpora.splits import draw_splits
 from erc_platform.corpora.table import read_text
 from erc_platform.errors import UserError
+from erc_platform.locations import Location
 
 TASKS = {
     6: {"hap": "happy", "sad": "sad", "neu": "neutral", "ang": "angry", "exc": "excited", "fru": "frustrated"},
@@ -26,14 +26,16 @@ LABEL_LINE = re.compile(r"^\[([\d.]+) - ([\d.]+)\]\s+(Ses\d\d[FM]_\w+_([FM])\d+)
 TRANSCRIPT_LINE = re.compile(r"^(Ses\w+) \[[\d.]+-[\d.]+\]:(.*)", re.MULTILINE)
 
 
-def read_iemocap(path: Path, classes: int = 6, test_session: int = 5, seed: int = 0) -> Manifest:
+def read_iemocap(path: Location, classes: int = 6, test_session: int = 5, seed: int = 0) -> Manifest:
     """Dev is a tenth of the other sessions' dialogues, drawn with `seed`."""
     if classes not in TASKS:
         raise UserError(f"--classes is {classes}, but IEMOCAP's tasks have 6 or 4.")
     if test_session not in SESSIONS:
         raise UserError(f"--test-session is {test_session}, but IEMOCAP's sessions are 1 to 5.")
     root = next((f.parent for f in (*path.glob("Session1"), *path.glob("*/Session1"))), path).resolve()
-    files = {session: sorted(root.glob(f"Session{session}/dialog/EmoEvaluation/Ses*.txt")) for session in SESSIONS}
+    files = {
+        session: sorted(root.glob(f"Session{session}/dialog/EmoEvaluation/Ses*.txt"), key=str) for session in SESSIONS
+    }
     if empty := [session for session in SESSIONS if not files[session]]:
         raise UserError(
             f"{root} has no Session{empty[0]}/dialog/EmoEvaluation with label files. "
@@ -54,8 +56,8 @@ def read_iemocap(path: Path, classes: int = 6, test_session: int = 5, seed: int 
     return Manifest(str(path), corpus, labels, group_dialogues(utterances), protocol=protocol)
 
 
-def _read_dialogue(file: Path, split: str, labels: dict[str, str]) -> list[Utterance]:
-    name, session = file.stem, file.parents[2]
+def _read_dialogue(file: Location, split: str, labels: dict[str, str]) -> list[Utterance]:
+    name, session = file.stem, file.parent.parent.parent
     transcript = session / "dialog" / "transcriptions" / file.name
     texts = dict(TRANSCRIPT_LINE.findall(read_text(transcript)))
     if not (lines := sorted(LABEL_LINE.findall(read_text(file)), key=lambda line: (float(line[0]), line[2]))):

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from erc_platform.digests import file_digests
 from erc_platform.errors import UserError, check_format
+from erc_platform.locations import Location, beside, located
 from erc_platform.media import Segment
 from erc_platform.records import write_whole
 
@@ -111,12 +112,12 @@ class Manifest:
         """Digests of the files as they are now; None for a file that is not there."""
         paths = {(m, path) for m in media for u in self if (path := getattr(u, f"{m}_path"))}
         try:
-            digests = file_digests({Path(path) for _, path in paths if Path(path).is_file()})
+            digests = file_digests({file for _, path in paths if (file := located(path)).is_file()})
         except PermissionError as error:
             raise UserError(f"{error.filename} cannot be read: permission denied.") from error
 
         def refreshed(u: Utterance) -> Utterance:
-            found: dict = {f"{m}_digest": digests.get(Path(getattr(u, f"{m}_path") or "")) for m in media}
+            found: dict = {f"{m}_digest": digests.get(located(getattr(u, f"{m}_path") or "")) for m in media}
             return replace(u, **found)
 
         return replace(self, dialogues=tuple(tuple(map(refreshed, dialogue)) for dialogue in self.dialogues))
@@ -140,10 +141,10 @@ def write_manifest(manifest: Manifest, path: Path) -> None:
     write_whole(path, buffer.getvalue().to_pybytes())
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Location) -> Manifest:
     """Also accepts a manifest edited in pandas, which drops the metadata: the labels are then those that occur."""
     try:
-        table = pq.read_table(path)
+        table = pq.read_table(pa.BufferReader(path.read_bytes()))
         if missing := [name for name in REQUIRED if name not in table.column_names]:
             raise UserError(f"{path} is not a manifest: it lacks {', '.join(missing)}. Make one with `erc prepare`.")
         columns = pa.schema(field for field in SCHEMA if field.name in table.column_names)
@@ -163,7 +164,7 @@ def read_manifest(path: Path) -> Manifest:
         if row["label"] and row["label"] not in labels:
             raise UserError(f"{path}, row {number}: the label {row['label']!r} is not one of {', '.join(labels)}.")
         for column in ("audio_path", "video_path"):
-            row[column] = str(path.absolute().parent / row[column]) if row.get(column) else None
+            row[column] = beside(path, row[column]) if row.get(column) else None
 
     dialogues = group_dialogues(Utterance(**row) for row in rows)
     if not dialogues:

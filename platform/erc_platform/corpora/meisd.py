@@ -7,12 +7,12 @@ first emotion. Its `uttr_ids` repeat within a few dialogues, so turns follow the
 from __future__ import annotations
 
 from collections import Counter
-from pathlib import Path
 
 from erc_platform.corpora.manifest import Manifest, Utterance, group_dialogues
 from erc_platform.corpora.splits import draw_splits
 from erc_platform.corpora.table import read_table
 from erc_platform.errors import UserError
+from erc_platform.locations import Location
 
 LABELS = ("neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear", "acceptance")
 SPELLINGS = {"faer": "fear", "fera": "fear", "like": "acceptance"}
@@ -20,7 +20,7 @@ SPELLINGS = {"faer": "fear", "fera": "fear", "like": "acceptance"}
 HELD_OUT = {"dev": 0.1, "test": 0.2}
 
 
-def read_meisd(path: Path, seed: int = 0) -> Manifest:
+def read_meisd(path: Location, seed: int = 0) -> Manifest:
     if path.is_dir():
         tables = [file for file in path.iterdir() if file.name.lower() == "meisd_text.csv"]
         if not tables:

@@ -18,6 +18,7 @@ from erc_platform.corpora.manifest import SPLITS, Manifest, Utterance, group_dia
 from erc_platform.corpora.table import read_table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
+from erc_platform.locations import Location
 from erc_platform.media import Unreadable, duration
 
 LABELS = ("neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear")
@@ -43,7 +44,7 @@ class Row:
     seconds: float | None
 
 
-def read_meld(path: Path, plain_names: bool = False) -> Manifest:
+def read_meld(path: Location, plain_names: bool = False) -> Manifest:
     """`plain_names` keeps every test clip's plain name, as published results do, even where it is the wrong cut."""
     if path.is_file():
         if path.name.lower().endswith(ARCHIVES):
@@ -100,18 +101,19 @@ def read_meld(path: Path, plain_names: bool = False) -> Manifest:
     return Manifest(str(path), "meld", LABELS, group_dialogues(utterances), tuple(remarks))
 
 
-def _entries(folder: Path, depth: int) -> Iterator[Path]:
+def _entries(folder: Location, depth: int) -> Iterator[Location]:
     """What lies under a folder, leaving out hidden files and the contents of the clip folders."""
-    if not os.access(folder, os.R_OK | os.X_OK):
+    if isinstance(folder, Path) and not os.access(folder, os.R_OK | os.X_OK):
         return
-    for entry in sorted(folder.iterdir()):
+    entries: list[Location] = [*folder.iterdir()]
+    for entry in sorted(entries, key=str):
         if not entry.name.startswith("."):
             yield entry
             if depth > 1 and entry.is_dir() and entry.name.lower() not in CLIP_FOLDERS.values():
                 yield from _entries(entry, depth - 1)
 
 
-def _read_rows(path: Path) -> list[Row]:
+def _read_rows(path: Location) -> list[Row]:
     """In order of their ids: the ids have gaps, and the times overlap."""
     rows = []
     lines: dict[tuple[int, int], int] = {}
@@ -139,7 +141,7 @@ def _id(cells: dict[str, str], column: str, where: str) -> int:
     return int(match[1])
 
 
-def _choose_clip(row: Row, clips: dict[str, Path], twins: bool) -> tuple[str | None, str | None]:
+def _choose_clip(row: Row, clips: dict[str, Location], twins: bool) -> tuple[str | None, str | None]:
     """The clip's path, and a note if it is the twin. Of 124 test clips the twin is the right cut."""
     name = f"dia{row.dialogue}_utt{row.utterance}.mp4"
     plain, twin = clips.get(name), clips.get(TWIN_PREFIX + name) if twins else None
@@ -157,7 +159,7 @@ def _choose_clip(row: Row, clips: dict[str, Path], twins: bool) -> tuple[str | N
     return str(plain) if plain else None, None
 
 
-def _mismatch(clip: Path, seconds: float) -> float:
+def _mismatch(clip: Location, seconds: float) -> float:
     try:
         return abs(duration(str(clip)) - seconds)
     except Unreadable:

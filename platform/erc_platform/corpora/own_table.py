@@ -14,6 +14,7 @@ from erc_platform.corpora.splits import draw_splits
 from erc_platform.corpora.table import plain_name, read_table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
+from erc_platform.locations import Location, beside, located
 from erc_platform.media import Unreadable, duration
 
 REQUIRED = ("dialogue_id", "text")
@@ -34,7 +35,7 @@ Rows = Mapping[int, Mapping[str, str]]
 
 
 def read_own_table(
-    path: Path, column: Mapping[str, str] | None = None, labels: Sequence[str] = (), seed: int = 0
+    path: Location, column: Mapping[str, str] | None = None, labels: Sequence[str] = (), seed: int = 0
 ) -> Manifest:
     """`column` gives the file's own header for any of COLUMNS, or "" to ignore one. `seed` draws missing splits."""
     rows, present = _read_rows(path, column or {})
@@ -88,7 +89,7 @@ def read_own_table(
     return Manifest(str(path), "csv", tuple(names.values()), group_dialogues(utterances), tuple(remarks), protocol)
 
 
-def _read_rows(path: Path, mapped: Mapping[str, str]) -> tuple[Rows, set[str]]:
+def _read_rows(path: Location, mapped: Mapping[str, str]) -> tuple[Rows, set[str]]:
     """Every row has all of COLUMNS. Also returns those that the file has."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give the table's own file.")
@@ -120,7 +121,7 @@ def _lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} {_some(lines)}"
 
 
-def _check_ids(path: Path, rows: Rows) -> None:
+def _check_ids(path: Location, rows: Rows) -> None:
     if empty := [line for line, row in rows.items() if not row["utterance_id"]]:
         raise UserError(f"{path}, {_lines(empty)}: utterance_id is empty. Fill it in, or delete the column.")
     groups = _lines_by(rows, lambda row: f"dialogue {row['dialogue_id']!r}, utterance {row['utterance_id']!r}")
@@ -128,7 +129,7 @@ def _check_ids(path: Path, rows: Rows) -> None:
         raise UserError(f"{path}: {_some(twice, '; ')}. Give each row its own utterance_id.")
 
 
-def _label_names(path: Path, rows: Rows, found: Mapping[str, list[int]], given: Sequence[str]) -> dict[str, str]:
+def _label_names(path: Location, rows: Rows, found: Mapping[str, list[int]], given: Sequence[str]) -> dict[str, str]:
     """The labels in order, by their folded form. `found` has the lines of each that occurs."""
     names = {label.casefold(): label for label in given} or {
         label: rows[found[label][0]]["label"].lower() for label in sorted(found)
@@ -143,7 +144,7 @@ def _label_names(path: Path, rows: Rows, found: Mapping[str, list[int]], given: 
     return names
 
 
-def _check_trained(path: Path, rows: Rows, found: Mapping[str, list[int]]) -> None:
+def _check_trained(path: Location, rows: Rows, found: Mapping[str, list[int]]) -> None:
     """In the user's own splits, a label that train lacks is most likely misspelt."""
     train = {row["dialogue_id"] for row in rows.values() if SPLIT_NAMES.get(row["split"].casefold()) == "train"}
     trained = {row["label"].casefold() for row in rows.values() if row["dialogue_id"] in train} - {""}
@@ -155,7 +156,7 @@ def _check_trained(path: Path, rows: Rows, found: Mapping[str, list[int]]) -> No
         )
 
 
-def _splits(path: Path, rows: Rows, dialogues: Mapping[str, list[int]], seed: int) -> tuple[dict[str, str], str]:
+def _splits(path: Location, rows: Rows, dialogues: Mapping[str, list[int]], seed: int) -> tuple[dict[str, str], str]:
     """Each dialogue's split, and the protocol in words."""
     labelled = [name for name, lines in dialogues.items() if any(rows[line]["label"] for line in lines)]
     if not any(row["split"] for row in rows.values()):
@@ -198,14 +199,14 @@ def _times(where: str, row: Mapping[str, str]) -> tuple[float | None, float | No
     return start, end
 
 
-def _check_times_fit(path: Path, utterances: Sequence[Utterance]) -> None:
+def _check_times_fit(path: Location, utterances: Sequence[Utterance]) -> None:
     """A table of clips may keep the times of the recording that they came from, which would cut them again."""
     for medium in MEDIA:
         timed = [u for u in utterances if u.end and not (medium == "audio" and u.audio_is_cut)]
         files = Counter(getattr(u, f"{medium}_path") for u in timed)
         clips = [(file, u.end) for u in timed if (file := getattr(u, f"{medium}_path")) and files[file] == 1]
         lengths = {}
-        for file, end in [clip for clip in clips[:CLIPS_TRIED] if Path(clip[0]).is_file()]:
+        for file, end in [clip for clip in clips[:CLIPS_TRIED] if located(clip[0]).is_file()]:
             with suppress(Unreadable):
                 lengths[file] = (duration(file) or math.inf, end or 0)
         late = [file for file, (length, end) in lengths.items() if end > length + SLACK_SECONDS]
@@ -226,5 +227,7 @@ def _in_order(rows: Rows, times: Mapping[int, tuple[float | None, float | None]]
     return lines
 
 
-def _media(table: Path, cell: str) -> str | None:
-    return str(table.absolute().parent / Path(PureWindowsPath(cell).as_posix()).expanduser()) if cell else None
+def _media(table: Location, cell: str) -> str | None:
+    if not cell or "://" in cell:
+        return cell or None
+    return beside(table, str(Path(PureWindowsPath(cell).as_posix()).expanduser()))

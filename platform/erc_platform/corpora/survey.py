@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest, Utterance
 from erc_platform.errors import UserError
+from erc_platform.locations import located
 from erc_platform.media import Unreadable, duration
 
 LONG_SECONDS = 30
@@ -52,7 +52,7 @@ def require_media(manifest: Manifest, medium: str) -> None:
     """Stop if most of a split has no file: that is a wrong path, not a gap to mask."""
     for split in SPLITS:
         paths = [getattr(u, f"{medium}_path") for u in manifest.split(split)]
-        lacking = [path for path in paths if not (path and Path(path).is_file())]
+        lacking = [path for path in paths if not (path and located(path).is_file())]
         if len(lacking) > len(paths) / 2:
             example = next(filter(None, lacking), None)
             hints = [f"For one, {example} is missing."] if example else [r for r in manifest.remarks if split in r]

@@ -6,15 +6,15 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from erc_platform.errors import UserError
+from erc_platform.locations import Location
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Location) -> str:
     from bs4.dammit import UnicodeDammit
 
     try:
@@ -26,7 +26,7 @@ def read_text(path: Path) -> str:
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), remedy: str = ""
+    path: Location, required: Sequence[str], optional: Sequence[str] = (), remedy: str = ""
 ) -> list[tuple[int, dict[str, str]]]:
     """Each row's line number and its cells under the given column names, as stripped text.
 
@@ -67,7 +67,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
-def _find_header(path: Path, text: str, required: Sequence[str], remedy: str) -> tuple[str, int, list[str]]:
+def _find_header(path: Location, text: str, required: Sequence[str], remedy: str) -> tuple[str, int, list[str]]:
     fewest_missing = list(required)
     for number, line in enumerate(io.StringIO(text).readlines()[:HEADER_SEARCH_ROWS], start=1):
         for delimiter in DELIMITERS:

@@ -17,7 +17,13 @@ from erc_platform.reports.terminal import show_runs
 from erc_platform.workflows.checks import check_folder
 
 # The cartoons fill the frame, so no face detector is needed. Two dozen rows are too few to fine-tune on.
-OVERRIDES = ["features.faces.crop=frame", "finetune=null", "train.epochs=8", "train.batch_size=3", "search.trials=4"]
+OVERRIDES = [
+    "features.faces.crop=frame",
+    "finetune=null",
+    "train.epochs=8",
+    "train.batch_size=3",
+    "search={trials: 6, seeds: 1}",
+]
 CAVEAT = (
     "These scores mean nothing: the corpus is a few dozen model-written lines, with cartoons for faces and tones for "
     "voices. The pretrained models are real, and the demo shows only that the whole path runs."
@@ -42,6 +48,6 @@ def run_demo(out: Path) -> None:
     runs = [run for recipe in (ssean, m2er) for run in workflows.train(recipe, manifest, store, parent=out / "runs")]
     runs += workflows.tune(m2er, manifest, store, parent=out / "sweeps")
     show_runs(runs)
-    folders = [runs[0].folder, runs[1].folder, runs[2].folder.parent]
+    folders = [runs[0].folder, runs[1].folder, runs[2].folder.parent.parent]
     workflows.report(folders, [out / "report.html"], title="The demo, whose scores mean nothing")
     console.say(f"\n{CAVEAT}")

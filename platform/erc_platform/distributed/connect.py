@@ -8,10 +8,12 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import socket
 import sys
 import tempfile
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any
 
 import ray
@@ -44,6 +46,13 @@ def connect() -> None:
     else:
         console.say("Starting Ray on this machine", stderr=True)
         start_embedded()
+    # `ray job stop` sends SIGTERM, on which Ray would abort.
+    if current_thread() is main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def is_embedded() -> bool:
+    return os.environ.get("RAY_AUTH_TOKEN") == TOKEN
 
 
 def start_embedded(**resources: Any) -> None:

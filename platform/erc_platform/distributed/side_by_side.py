@@ -10,12 +10,15 @@ from torch import Tensor
 
 from erc_platform.distributed.capacity import Pool
 from erc_platform.errors import UserError
+from erc_platform.extractors.runtime import usable
 from erc_platform.training.checkpoints import restore_latest, save_to_store
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.fit import Fit
 from erc_platform.training.loop import History
 from erc_platform.training.steps import keep_freed_memory
 
+RESTARTS = 10
+"""After a worker or its node is lost."""
 CHECKPOINT_SECONDS = 30
 """Most epochs are shorter than writing a checkpoint."""
 
@@ -24,7 +27,7 @@ Outcome = tuple[dict[str, Tensor], History] | UserError
 
 def train_side_by_side(experiments: Mapping[str, Experiment], pool: Pool) -> Iterator[tuple[str, Outcome]]:
     """Each one's best weights as it ends. Its key names its checkpoints in the store, and the same key resumes it."""
-    task = ray.remote(num_cpus=pool.cpus, num_gpus=pool.gpus, max_calls=0)(_train)
+    task = ray.remote(num_cpus=pool.cpus, num_gpus=pool.gpus, max_calls=0, max_retries=RESTARTS)(_train)
     waiting = list(experiments)
     running: dict[ray.ObjectRef, str] = {}
     try:
@@ -43,7 +46,7 @@ def _train(experiment: Experiment, name: str, device: str) -> Outcome:
     keep_freed_memory()
     store, saved = experiment.store, monotonic()
     try:
-        fit = Fit.of(experiment, device)
+        fit = Fit.of(experiment, usable(device))
         restore_latest(fit, store, name)
         while not fit.done:
             fit.run_epoch()

@@ -11,35 +11,80 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread, current_thread, main_thread
 from time import monotonic
-from typing import Any
 
 import ray
 import ray.train
 import torch
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from torch import Tensor
 
 from erc_platform import console
 from erc_platform.distributed.capacity import Pool
-from erc_platform.errors import UserError
+from erc_platform.distributed.connect import is_embedded
+from erc_platform.errors import UserError, disk_is_full
 from erc_platform.features.store import Store
 from erc_platform.training.loop import History, Loop, read_best
 from erc_platform.training.steps import keep_freed_memory
 
 SILENCE_SECONDS = 60
+FRUITLESS_ATTEMPTS = 3
 Start = Callable[[torch.device], Loop]
+Tell = Callable[[str | History], None]
 
 
-def train_on_ray(start: Start, store: Store, name: str, pool: Pool) -> tuple[dict[str, Tensor], History]:
-    """The best epoch's weights. Checkpoints go under `name` in the store, and the same name resumes from them."""
+class _NoRendezvous(TorchConfig):
+    """torch's TCP rendezvous listens on every interface and asks DNS. One worker, or one machine, needs neither."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return Backend
+
+
+def train_on_ray(
+    start: Start, store: Store, name: str, pool: Pool, on_epoch: Callable[[History], None] = lambda history: None
+) -> tuple[dict[str, Tensor], History]:
+    """The best epoch's weights. Checkpoints go under `name` in the store, and the same name resumes from them.
+
+    After a worker or a node is lost it starts again, for as long as the attempts finish epochs.
+    """
     # By default every report() waits two seconds for the controller's next poll.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
-    logging.getLogger("ray.train").setLevel(logging.ERROR)
-    shared = ray.put(start)
-    with _printed() as say:
-        trainer = TorchTrainer(
-            lambda: _train_worker(ray.get(shared), say),
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    shared, fruitless = ray.put(start), 0
+
+    def heard(news: str | History) -> None:
+        nonlocal fruitless
+        if isinstance(news, str):
+            console.say(news, stderr=True)
+        else:
+            fruitless = 0
+            on_epoch(news)
+
+    with _relayed(heard) as tell:
+        while True:
+            try:
+                checkpoint = _attempt(shared, tell, store, name, pool)
+                break
+            except ray.train.TrainingFailedError as error:
+                for failure in getattr(error, "worker_failures", {}).values():
+                    if isinstance(cause := getattr(failure, "_base_exc", failure), UserError):
+                        raise cause from None
+                if (fruitless := fruitless + 1) == FRUITLESS_ATTEMPTS or disk_is_full(error):
+                    raise
+                console.say("A training worker failed, so training goes on from its last checkpoint", stderr=True)
+    with checkpoint.as_directory() as folder:
+        return read_best(Path(folder))
+
+
+def _attempt(start: ray.ObjectRef, tell: Tell, store: Store, name: str, pool: Pool) -> ray.train.Checkpoint:
+    with tempfile.TemporaryDirectory() as folder, _own_signals():
+        meeting = f"file://{folder}/rendezvous" if is_embedded() and pool.size > 1 else None
+        result = TorchTrainer(
+            lambda: _train_worker(ray.get(start), tell, meeting),
+            torch_config=_NoRendezvous() if meeting or pool.size == 1 else None,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=pool.size,
                 use_gpu=bool(pool.gpus),
@@ -51,42 +96,45 @@ def train_on_ray(start: Start, store: Store, name: str, pool: Pool) -> tuple[dic
                 storage_filesystem=store.fs,
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             ),
-        )
-        on_interrupt = signal.getsignal(signal.SIGINT)
-        try:
-            result = trainer.fit()
-        except SystemExit:  # Ray Train answers Ctrl-C by exiting with status 0.
-            raise KeyboardInterrupt from None
-        except ray.train.TrainingFailedError as error:
-            for failure in getattr(error, "worker_failures", {}).values():
-                if isinstance(cause := getattr(failure, "_base_exc", failure), UserError):
-                    raise cause from None
-            raise
-        finally:
-            # It also leaves its handler in place, which would swallow Ctrl-C in whatever runs next.
-            if current_thread() is main_thread():
-                signal.signal(signal.SIGINT, on_interrupt)
+        ).fit()
     assert result.checkpoint is not None
-    with result.checkpoint.as_directory() as folder:
-        return read_best(Path(folder))
+    return result.checkpoint
 
 
-def _train_worker(start: Start, say: Callable[[str], None]) -> None:
+@contextmanager
+def _own_signals() -> Iterator[None]:
+    """Ray Train answers Ctrl-C by exiting with status 0, and leaves its handler to swallow the next."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if current_thread() is main_thread():
+            signal.signal(signal.SIGINT, on_interrupt)
+
+
+def _train_worker(start: Start, tell: Tell, meeting: str | None) -> None:
     keep_freed_memory()
-    fit = start(get_device())
-    leads = ray.train.get_context().get_world_rank() == 0
+    context, device = ray.train.get_context(), get_device()
+    if meeting:
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        torch.distributed.init_process_group(
+            backend, meeting, world_size=context.get_world_size(), rank=context.get_world_rank()
+        )
+    fit, leads = start(device), context.get_world_rank() == 0
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             fit.restore(Path(folder))
         if leads:
-            say(f"Resuming after epoch {len(fit.history)}")
+            tell(f"Resuming after epoch {len(fit.history)}")
     said = monotonic()
 
     def on_step(done: int, total: int) -> None:
         nonlocal said
         if leads and monotonic() - said > SILENCE_SECONDS:
             said = monotonic()
-            say(f"epoch {len(fit.history) + 1}: step {done} of {total}")
+            tell(f"epoch {len(fit.history) + 1}: step {done} of {total}")
 
     while not fit.done:
         epoch = fit.run_epoch(on_step)
@@ -96,28 +144,31 @@ def _train_worker(start: Start, say: Callable[[str], None]) -> None:
                 fit.save(Path(folder))
             ray.train.report(epoch, ray.train.Checkpoint.from_directory(folder) if leads else None)
         if leads:
-            say(
+            tell(fit.history)
+            tell(
                 f"epoch {epoch['epoch']}/{fit.settings.epochs}: loss {epoch['loss']:.4f}, "
                 f"dev weighted F1 {100 * epoch['dev_weighted_f1']:.2f}"
             )
 
 
 @contextmanager
-def _printed() -> Iterator[Callable[[Any], None]]:
-    """Yields a function through which workers print on the driver, without the rest of their logs."""
-    lines = Queue()
+def _relayed(heard: Tell) -> Iterator[Tell]:
+    """Yields a function through which workers reach the driver, without the rest of their logs."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
 
     def relay() -> None:
         with suppress(ray.exceptions.RayError):
-            while (line := lines.get()) is not None:
-                console.say(line, stderr=True)
+            while (news := queue.get()) is not None:
+                with suppress(OSError, UserError):  # A log that cannot be written stops no training.
+                    heard(news)
 
     thread = Thread(target=relay, daemon=True)
     thread.start()
     try:
-        yield lines.put
+        yield queue.put
     finally:
         with suppress(ray.exceptions.RayError):
-            lines.put(None)
+            queue.put(None)
             thread.join()
-            lines.shutdown(force=True)
+            queue.shutdown(force=True)

@@ -5,68 +5,143 @@ from __future__ import annotations
 import logging
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
+import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
 
 from erc_platform.distributed.capacity import Pool
+from erc_platform.errors import UserError
+from erc_platform.extractors.runtime import usable
 from erc_platform.recipe import override
-from erc_platform.sweeps import Trial
+from erc_platform.sweeps.record import Trial
+from erc_platform.sweeps.search import Searching
 from erc_platform.training.experiment import Experiment
 
-
-def tune_on_ray(experiment: Experiment, trials: Sequence[Trial], pool: Pool, finished: Callable[[Trial], None]) -> None:
-    """Calls `finished` on the driver as each trial ends."""
-    waiting = {trial.number: trial for trial in trials}
-
-    class Collector(tune.Callback):
-        def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
-            if "outcome" in result and (proposed := waiting.pop(trial.config["trial"]["number"], None)):
-                finished(replace(proposed, **result["outcome"]))
-
-        def __reduce__(self) -> tuple:
-            # Tune pickles its callbacks to restore from; the sweep's folder serves for that here.
-            return tune.Callback, ()
-
+RESTARTS = 3
+QUIET = {
     # Even at verbose=0 the newer output prints a banner, which points to a folder that is deleted below.
-    os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")
+    "RAY_AIR_NEW_OUTPUT": "0",
+    # The sweep's own folder is what resumes it, and holds its logs.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+}
+
+
+class SweepTrial(tune.Trainable):
+    """A step is an epoch. The actor goes on to other trials, and keeps its features."""
+
+    experiments: Mapping[str, Experiment]
+    device: str
+
+    def setup(self, config: dict[str, Any], experiments: Mapping[str, Experiment], device: str) -> None:  # type: ignore[override]
+        from erc_platform.training.steps import keep_freed_memory
+
+        keep_freed_memory()
+        self.experiments, self.device = experiments, usable(device)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.trial = new_config
+        self.fit: Any = None
+        self.seconds = 0.0
+        return True
+
+    def step(self) -> dict[str, Any]:
+        from erc_platform.training.fit import Fit
+
+        try:
+            if not self.fit:
+                experiment = self.experiments[self.trial["features"]]
+                recipe = override(experiment.recipe, dict(self.trial["settings"]))
+                self.fit = Fit.of(replace(experiment, recipe=recipe), self.device)
+            began = perf_counter()
+            self.fit.run_epoch()
+            self.seconds += perf_counter() - began
+        except UserError as error:
+            return {"done": True, "failure": str(error)}
+        return {"done": self.fit.done, "whole": self.fit.done, "epochs": self.fit.history, "seconds": self.seconds}
+
+
+class _Proposals(Searcher):
+    def __init__(self, searching: Searching, features: Callable[[Trial], str]) -> None:
+        super().__init__("dev_weighted_f1", "max")
+        self.searching, self.features = searching, features
+
+    def suggest(self, trial_id: str) -> Any:
+        if not (trial := self.searching.ask()):
+            return Searcher.FINISHED
+        # Tune would take a dotted key apart, so the settings go as pairs.
+        return {"number": trial.number, "settings": tuple(trial.settings.items()), "features": self.features(trial)}
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """The scheduler hears of it too, and with the trial's number."""
+
+    def __reduce__(self) -> tuple:
+        """Tune pickles these to restore from, which the sweep's folder serves for here."""
+        return Searcher, ()
+
+
+class _Halving(FIFOScheduler):
+    def __init__(self, searching: Searching) -> None:
+        super().__init__()
+        self.searching = searching
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
+        going_on = self.searching.report(trial.config["number"], result["epochs"], result["seconds"], last=False)
+        return self.CONTINUE if going_on else self.STOP
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict) -> None:
+        if "failure" in result:
+            self.searching.fail(trial.config["number"], result["failure"], "failed")
+        elif result["whole"]:
+            self.searching.report(trial.config["number"], result["epochs"], result["seconds"], last=True)
+
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        if trial.run_metadata.num_failures > RESTARTS:
+            lines = str(trial.get_pickled_error() or trial.get_error() or "").strip().splitlines()
+            self.searching.fail(trial.config["number"], "".join(lines[-1:]) or "Its worker died.", "crashed")
+
+    def __reduce__(self) -> tuple:
+        return FIFOScheduler, ()
+
+
+def tune_on_ray(
+    searching: Searching, experiments: Mapping[str, Experiment], features: Callable[[Trial], str], pool: Pool
+) -> None:
+    """`features` gives the key of the experiment that has a trial's features."""
+    os.environ.update(QUIET | {name: os.environ[name] for name in QUIET if name in os.environ})
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    store, name = experiment.store, f"tune-{uuid.uuid4().hex[:8]}"
-    trainable = tune.with_parameters(_run_trial, experiment=experiment.without_test(), device=pool.device)
-    tuner = tune.Tuner(
-        tune.with_resources(trainable, {"cpu": pool.cpus, "gpu": pool.gpus}),
-        param_space={"trial": tune.grid_search([{"number": t.number, "settings": t.settings} for t in trials])},
-        tune_config=tune.TuneConfig(
-            reuse_actors=True,
-            max_concurrent_trials=pool.size,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-        ),
-        run_config=tune.RunConfig(
-            name=name, storage_path=store.scratch, storage_filesystem=store.fs, verbose=0, callbacks=[Collector()]
-        ),
-    )
+    first = next(iter(experiments.values()))
+    store, name = first.store, f"tune-{first.recipe.name}-{uuid.uuid4().hex[:8]}"
+    known = {key: experiment.without_test() for key, experiment in experiments.items()}
+    trainable = tune.with_parameters(SweepTrial, experiments=known, device=pool.device)
     try:
-        errors = tuner.fit().errors
+        # Tuner would save itself to be restored, and read every trial's folder back at the end.
+        tune.run(
+            tune.with_resources(trainable, {"cpu": pool.cpus, "gpu": pool.gpus}),
+            name=name,
+            search_alg=_Proposals(searching, features),
+            scheduler=_Halving(searching),
+            num_samples=searching.remaining,
+            max_concurrent_trials=pool.size,
+            reuse_actors=True,
+            max_failures=RESTARTS,
+            raise_on_failed_trial=False,
+            trial_name_creator=lambda trial: f"{first.recipe.name}-trial-{trial.config['number']}",
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            storage_path=store.scratch,
+            storage_filesystem=store.fs,
+            verbose=0,
+        )
+    except ray.tune.TuneError as error:
+        raise error.__cause__ or error.__context__ or error from None
     finally:
         store.clear_scratch(name)
-    if errors:
-        raise errors[0]
-    if waiting:  # Tune catches Ctrl-C, and returns as if it had ended.
-        raise KeyboardInterrupt
-
-
-def _run_trial(config: dict[str, Any], experiment: Experiment, device: str) -> None:
-    from erc_platform.training.fit import Fit
-    from erc_platform.training.loop import Diverged, best_epoch
-
-    fit = Fit.of(replace(experiment, recipe=override(experiment.recipe, config["trial"]["settings"])), device)
-    try:
-        while not fit.done:
-            fit.run_epoch()
-    except Diverged as error:
-        tune.report({"outcome": {"error": str(error)}})
-        return
-    best, curve = best_epoch(fit.history), [epoch["dev_weighted_f1"] for epoch in fit.history]
-    tune.report({"outcome": {"dev_weighted_f1": best["dev_weighted_f1"], "epoch": best["epoch"], "curve": curve}})

@@ -17,6 +17,15 @@ Precision = Literal["fp32", "bf16"]
 M = TypeVar("M", bound="nn.Module")
 
 
+def usable(device: str) -> str:
+    """The CPU where torch finds no GPU, as on a node whose GPUs exist only in Ray's books."""
+    if device == "cuda":
+        import torch
+
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return device
+
+
 def best_precision(device: str) -> Precision:
     """bf16 where the hardware has instructions for it; emulated, it is slower than fp32."""
     import torch
@@ -29,13 +38,14 @@ def best_precision(device: str) -> Precision:
     return "bf16" if native else "fp32"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Runtime:
     models: Mapping[str, Path] = field(default_factory=dict)
     """Local files, by the extractor's field that names them."""
     device: str = "cpu"
     precision: Precision = "fp32"
     batch_size: int = 16
+    """It may be lowered between calls, so extractors read it each time."""
 
     def place(self, network: M) -> M:
         """On the device, for inference, with image convolutions channels-last."""

@@ -43,9 +43,9 @@ class TextEncoder(Extractor):
         network = runtime.place(reader.network)
         if self.layers > network.config.num_hidden_layers:
             raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
-        size = runtime.batch_size if context == "utterance" else max(runtime.batch_size // TURNS_TO_A_PASSAGE, 1)
 
         def vectors(dialogues: Dialogues) -> list[np.ndarray]:
+            size = runtime.batch_size if context == "utterance" else max(runtime.batch_size // TURNS_TO_A_PASSAGE, 1)
             passages = [passage for turns in dialogues for passage in reader.passages(turns, context)]
             found: dict[Passage, Sequence[np.ndarray]] = {}
             for group in batched(sorted(set(passages), key=lambda p: (sum(map(len, p)), p)), size):

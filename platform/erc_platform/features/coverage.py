@@ -18,10 +18,11 @@ class Coverage:
 
     @classmethod
     def of(cls, method: Method, manifest: Manifest, store: Store) -> Coverage:
+        tables = store.read_each(method, manifest.dialogues, ["status", "reason"])
         counts = Counter(
             (dialogue[0].split, row["status"], row["reason"])
-            for dialogue in manifest.dialogues
-            for row in store.read(method, dialogue, ["status", "reason"]).to_pylist()
+            for dialogue, table in zip(manifest.dialogues, tables, strict=True)
+            for row in table.to_pylist()
         )
         return cls(method, counts)
 

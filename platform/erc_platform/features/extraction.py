@@ -8,11 +8,12 @@ from itertools import islice
 
 import numpy as np
 
-from erc_platform.corpora.manifest import Dialogue
-from erc_platform.errors import UserError, loading
-from erc_platform.extractors.contract import Row, Turn
+from erc_platform.corpora.manifest import MEDIA, Dialogue
+from erc_platform.errors import UserError, is_out_of_memory, loading
+from erc_platform.extractors.contract import Dialogues, Row, Turn
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.features.identity import Method
+from erc_platform.features.quarantine import harmful
 from erc_platform.features.store import Store
 
 
@@ -20,11 +21,12 @@ class LoadedMethod:
     """A feature with its models in memory."""
 
     def __init__(self, method: Method, device: str = "cpu", batch_size: int | None = None) -> None:
-        self.method, extractor = method, method.extractor
+        self.method = method
         paths = {field: model.on_this_node() for field, model in method.models.items()}
-        runtime = Runtime(paths, device, method.precision, batch_size or extractor.batch_sizes[device == "cuda"])
-        with loading(method.name, extractor.kind, [model.name for model in method.models.values()]):
-            self.extract = extractor.load(runtime)
+        size = batch_size or method.extractor.batch_sizes[device == "cuda"]
+        self.runtime = Runtime(paths, device, method.precision, size)
+        with loading(method.name, method.extractor.kind, [model.name for model in method.models.values()]):
+            self.extract = method.extractor.load(self.runtime)
 
     def __call__(self, dialogues: Sequence[Dialogue], upstream: Sequence[Sequence[Row]] = ()) -> list[list[Row]]:
         """Each dialogue's rows. `upstream` has those of the feature that it reads."""
@@ -32,11 +34,26 @@ class LoadedMethod:
             [Turn(**self.method.inputs(u), upstream=row) for u, row in zip(dialogue, rows, strict=True)]
             for dialogue, rows in zip(dialogues, upstream or [[Row()] * len(d) for d in dialogues], strict=True)
         ]
-        rows = self.extract(turns)
+        rows = self._within_memory(turns)
         if any("values" in row.columns and not np.isfinite(row.columns["values"]).all() for row in rows):
             raise FloatingPointError(f"{self.method.name} gave values that are not finite; none was stored")
         remaining = iter(rows)
         return [list(islice(remaining, len(dialogue))) for dialogue in dialogues]
+
+    def _within_memory(self, turns: Dialogues) -> list[Row]:
+        """A GPU that runs out of memory gets half the batch, from then on."""
+        while True:
+            try:
+                return self.extract(turns)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if self.runtime.batch_size == 1:
+                    raise UserError(
+                        f"features.{self.method.name} does not fit in the GPU's memory, even one item at a time. "
+                        "Lower compute.actors_per_gpu, or use a smaller model."
+                    ) from error
+                self.runtime.batch_size //= 2
 
 
 class ShardWriter:
@@ -49,10 +66,26 @@ class ShardWriter:
             raise UserError(f"A node cannot see the store {self.store.uri}. Use a shared folder or an s3:// URI.")
         return LoadedMethod(self.method, self.device, self.batch_size)
 
-    def __call__(self, dialogues: Sequence[Dialogue]) -> int:
-        """Computes and stores the dialogues' rows, and returns how many they are."""
-        source = self.method.upstream
-        results = self.compute(dialogues, [self.store.read_rows(source, d) for d in dialogues] if source else ())
+    def __call__(self, dialogues: Sequence[Dialogue], stall_seconds: float | None = None) -> int:
+        """Computes and stores the dialogues' rows, and returns how many they are.
+
+        With `stall_seconds`, their clips are first tried in quarantine.
+        """
+        upstream: Sequence[Sequence[Row]] = ()
+        if source := self.method.upstream:
+            upstream = [self.store.read_rows(source, dialogue) for dialogue in dialogues]
+        elif stall_seconds and (media := set(MEDIA) & set(self.method.extractor.fields)):
+            upstream = self._quarantined(dialogues, media.pop(), stall_seconds)
+        results = self.compute(dialogues, upstream)
         for dialogue, rows in zip(dialogues, results, strict=True):
             self.store.write(self.method, dialogue, rows)
         return sum(map(len, dialogues))
+
+    def _quarantined(self, dialogues: Sequence[Dialogue], medium: str, stall_seconds: float) -> list[list[Row]]:
+        """Rows that stand upstream of the extractor, so that it passes over the harmful clips."""
+        settings = self.method.extractor.model_dump()
+        segments = [segment for dialogue in dialogues for u in dialogue if (segment := u.segment(medium))]
+        decoded = "both" if settings.get("crop") == "tracks" else medium
+        reasons: dict = harmful(segments, decoded, settings["max_seconds"], stall_seconds)
+        found = [[reasons.get(u.segment(medium)) for u in dialogue] for dialogue in dialogues]
+        return [[Row(status="unreadable", reason=reason) if reason else Row() for reason in row] for row in found]

@@ -90,12 +90,11 @@ class GalleryJob:
         return gallery
 
     def _learnt(self, store: Store) -> Gallery:
+        tables = store.read_each(self.faces, self.train, TRACK_COLUMNS)
         sightings = [
             Sighting.of(number, utterance.speaker, row)
-            for number, dialogue in enumerate(self.train)
-            for utterance, row in zip(
-                dialogue, store.read(self.faces, dialogue, TRACK_COLUMNS).to_pylist(), strict=True
-            )
+            for number, (dialogue, table) in enumerate(zip(self.train, tables, strict=True))
+            for utterance, row in zip(dialogue, table.to_pylist(), strict=True)
             if row["embeddings"] is not None
         ]
         return learn(sightings, self.threshold, {}, FEWEST_TURNS, FEWEST_DIALOGUES)

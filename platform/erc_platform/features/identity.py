@@ -47,6 +47,10 @@ class Method:
     def folder(self) -> str:
         return f"{self.extractor.kind}-{digest(self.definition)[:HASH_LENGTH]}"
 
+    @property
+    def uses_gpu(self) -> bool:
+        return self.extractor.uses_gpu and bool(self.models)
+
     def describe(self) -> dict[str, Any]:
         """The definition, with the names that its models went by."""
         names = {field: model.describe() for field, model in self.models.items()}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,9 +16,11 @@ from pyarrow import fs
 from erc_platform import weights
 from erc_platform.corpora.manifest import METADATA_KEY, Dialogue
 from erc_platform.errors import UserError, check_format
-from erc_platform.extractors.contract import Row
+from erc_platform.extractors.contract import Row, batched
 from erc_platform.features.identity import Method
 from erc_platform.features.tables import to_rows, to_table
+from erc_platform.locations import BUCKET_THREADS, file_system, is_uri, reaching
+from erc_platform.records import write_whole
 
 FORMAT_VERSION = 1
 DESCRIPTION = "_feature.json"
@@ -28,12 +31,13 @@ SUPERSEDED = "_{}.superseded"
 
 class Store:
     def __init__(self, uri: str) -> None:
-        self.uri = uri if "://" in uri else str(Path(uri).expanduser().resolve())
-        try:
-            self.fs, root = fs.FileSystem.from_uri(uri) if "://" in uri else (fs.LocalFileSystem(), self.uri)
-        except (pa.ArrowException, OSError) as error:
-            raise UserError(f"The store {uri} cannot be opened: {error}. Give a folder or an s3:// URI.") from error
-        self.root: str = root.rstrip("/")
+        uri = uri.removeprefix("file://")
+        self.uri = uri.rstrip("/") if is_uri(uri) else str(Path(uri).expanduser().resolve())
+        self.fs, self.root = file_system(self.uri)
+
+    def __reduce__(self) -> tuple:
+        """Each node opens it with its own credentials."""
+        return Store, (self.uri,)
 
     @property
     def scratch(self) -> str:
@@ -48,18 +52,28 @@ class Store:
         return f"{self.root}/features/{method.folder}"
 
     def check_writable(self) -> None:
-        probe = f"{self.root}/.{uuid.uuid4().hex}"
+        with self.probe():
+            pass
+
+    @contextmanager
+    def probe(self) -> Iterator[str]:
+        """The location of a new file, which only a node that sees this very store can find."""
+        name = f".{uuid.uuid4().hex}"
         try:
             self.fs.create_dir(self.root)
-            self.fs.open_output_stream(probe).close()
-            self.fs.delete_file(probe)
+            self.fs.open_output_stream(f"{self.root}/{name}").close()
         except OSError as error:
             raise UserError(f"The store {self.uri} cannot be written: {error}. Choose another with --store.") from error
+        try:
+            yield f"{self.uri}/{name}"
+        finally:
+            self.fs.delete_file(f"{self.root}/{name}")
 
     def exists(self, method: Method) -> bool:
         path = f"{self.folder(method)}/{DESCRIPTION}"
-        if self.fs.get_file_info(path).type != fs.FileType.File:
-            return False
+        with reaching(self.uri):
+            if self.fs.get_file_info(path).type != fs.FileType.File:
+                return False
         with self.fs.open_input_stream(path) as file:
             check_format(json.loads(file.read())["format_version"], FORMAT_VERSION, path)
         return True
@@ -116,13 +130,25 @@ class Store:
                 ) from error
         raise UserError(f"{paths[0]} is missing. Every node must see the store at the same path, or use an s3:// URI.")
 
+    def read_each(
+        self, method: Method, dialogues: Sequence[Dialogue], columns: Sequence[str] | None = None
+    ) -> Iterator[pa.Table]:
+        """In order. From a bucket, several are on their way at a time."""
+        if not is_uri(self.uri):
+            yield from (self.read(method, dialogue, columns) for dialogue in dialogues)
+            return
+        with ThreadPoolExecutor(BUCKET_THREADS) as pool:
+            for group in batched(dialogues, 4 * BUCKET_THREADS):
+                yield from pool.map(lambda dialogue: self.read(method, dialogue, columns), group)
+
     def read_rows(self, method: Method, dialogue: Dialogue) -> list[Row]:
         return to_rows(method.extractor, self.read(method, dialogue))
 
     def weights(self, name: str) -> str | None:
         """The path or URI of these Weights, if they are there whole."""
-        found = self.fs.get_file_info(f"{self.root}/weights/{name}/{weights.RECORD}").type == fs.FileType.File
-        return f"{self.uri.rstrip('/')}/weights/{name}" if found else None
+        with reaching(self.uri):
+            found = self.fs.get_file_info(f"{self.root}/weights/{name}/{weights.RECORD}").is_file
+        return f"{self.uri}/weights/{name}" if found else None
 
     def put_weights(self, name: str, source: Path) -> str:
         """Never replaces published Weights. An object store cannot rename a folder, so there the record goes last."""
@@ -133,11 +159,14 @@ class Store:
             self.fs.create_dir(staging)
             for file in sorted(source.iterdir(), key=lambda file: file.name == weights.RECORD):
                 fs.copy_files(str(file), f"{staging}/{file.name}", destination_filesystem=self.fs)
-            if staging != target and self.weights(name):
-                self.fs.delete_dir(staging)
-            elif staging != target:
-                self.fs.move(staging, target)
-        return f"{self.uri.rstrip('/')}/weights/{name}"
+            if staging != target:
+                try:
+                    self.fs.move(staging, target)
+                except OSError:
+                    self.fs.delete_dir(staging)
+                    if not self.weights(name):  # Else another job was first.
+                        raise
+        return f"{self.uri}/weights/{name}"
 
     def _names(self, method: Method) -> set[str]:
         entries = self.fs.get_file_info(fs.FileSelector(self.folder(method), allow_not_found=True))
@@ -146,7 +175,9 @@ class Store:
 
     def _put(self, method: Method, name: str, content: bytes | pa.Buffer) -> None:
         """The file appears whole or not at all."""
-        partial = f"{self.folder(method)}/.{uuid.uuid4().hex}.partial"
-        with self.fs.open_output_stream(partial) as file:
-            file.write(content)
-        self.fs.move(partial, f"{self.folder(method)}/{name}")
+        path = f"{self.folder(method)}/{name}"
+        if is_uri(self.uri):
+            with reaching(self.uri), self.fs.open_output_stream(path) as file:
+                file.write(content)
+        else:
+            write_whole(Path(path), content)

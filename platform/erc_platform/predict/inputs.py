@@ -9,6 +9,7 @@ from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.subtitles import SUFFIXES, find_subtitles, read_subtitles
 from erc_platform.errors import UserError
+from erc_platform.locations import located
 from erc_platform.media import Unreadable, duration
 
 TABLES = (".csv", ".tsv", ".txt")
@@ -50,7 +51,7 @@ def require_named_files(manifest: Manifest, media: Sequence[str]) -> None:
     """Rows may go without a medium, but if most of the files that they name are not there, the paths are wrong."""
     for medium in media:
         named = [path for u in manifest if (path := getattr(u, f"{medium}_path"))]
-        if len(lost := [path for path in named if not Path(path).is_file()]) > len(named) / 2:
+        if len(lost := [path for path in named if not located(path).is_file()]) > len(named) / 2:
             raise UserError(
                 f"{manifest.source}: {len(lost)} of the {len(named)} {medium} files that it names are missing, such "
                 f"as {lost[0]}. A relative path starts from the table's folder."

@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from erc_models.config import MODALITIES
+from erc_platform import mirrors
 from erc_platform.calibration import calibrated
 from erc_platform.corpora.manifest import MEDIA, Dialogue, Manifest
 from erc_platform.errors import UserError
@@ -21,8 +22,8 @@ from erc_platform.features.plan import in_order, shards
 from erc_platform.features.tables import to_table
 from erc_platform.predict.inputs import read_input, require_named_files
 from erc_platform.predict.speakers import Compute, choose_speakers
-from erc_platform.runs import Run
-from erc_platform.sweeps import RECORD as SWEEP_RECORD
+from erc_platform.runs import Run, runs_in
+from erc_platform.sweeps.record import RECORD, WINNER
 from erc_platform.training.data import to_batch
 from erc_platform.training.steps import probabilities
 
@@ -46,15 +47,11 @@ class Predictor:
 
     @classmethod
     def load(cls, run: Path | str, device: str | None = None) -> Predictor:
-        """From a run's folder, or a sweep's for its winner. It runs on a GPU if there is one."""
-        folder = Path(run).expanduser()
-        if (folder / SWEEP_RECORD).exists():
-            folder /= "best"
-        if not (folder / "run.json").exists() and (seeds := sorted(folder.glob("seed-*"))):
-            if seeds[1:]:
-                raise UserError(f"{folder} holds {len(seeds)} runs. Name one of them, such as {seeds[0]}.")
-            folder = seeds[0]
-        return cls(Run.load(folder), device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        """From a run's folder or URI, or a sweep's for its winner. Of several seeds it takes the best on dev."""
+        folder = mirrors.fetch(mirrors.mirrored(run), models=True)
+        runs = runs_in(folder / WINNER if (folder / RECORD).exists() else folder)
+        best = max(runs, key=lambda each: each.metrics["dev"]["weighted_f1"])
+        return cls(best, device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
     def read(
         self,

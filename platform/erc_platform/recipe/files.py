@@ -126,6 +126,8 @@ def _explain(problem: Any, settings: dict[str, Any]) -> str:
         return f"unknown key {key}. The features are {', '.join(map(str, named))}; a new one needs a kind."
     if problem["type"] == "missing":
         return f"{key} is missing. Add it, or start from a built-in recipe with `extends:`."
+    if parts[:1] == ["search"] and problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}."
     message = problem["msg"].removeprefix("Value error, ")
     value = "" if isinstance(problem["input"], dict) else f" is {json.dumps(problem['input'], default=str)}"
     return f"{key}{value}: {message}." if key else f"{message}."

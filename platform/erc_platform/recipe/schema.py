@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -18,12 +16,10 @@ from pydantic import (
 
 from erc_models.config import MODALITIES, ClassWeights, ModelConfig
 from erc_platform.extractors import AnyExtractor
+from erc_platform.recipe.search import Search
+from erc_platform.recipe.section import Section
 
 Name = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
 
 
 class Inputs(Section):
@@ -78,21 +74,6 @@ class FineTuning(Schedule):
     """By default train.seed, so that each seed of a run has its own encoder."""
 
 
-class Search(Section):
-    trials: PositiveInt = 16
-    learning_rate: tuple[PositiveFloat, PositiveFloat] = (3e-5, 3e-3)
-    """A range, sampled on a logarithmic scale."""
-    focal_gamma: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 4)
-    class_weights: Annotated[tuple[ClassWeights, ...], Field(min_length=1)] = get_args(ClassWeights)
-
-    @field_validator("learning_rate", "focal_gamma")
-    @classmethod
-    def _ascending(cls, bounds: tuple[float, float]) -> tuple[float, float]:
-        if bounds[0] > bounds[1]:
-            raise ValueError("a range is [lowest, highest]")
-        return bounds
-
-
 class Compute(Section):
     gpus: NonNegativeInt | None = None
     """How many to use; by default all that the cluster has."""
@@ -101,6 +82,11 @@ class Compute(Section):
     """CPUs for each training worker."""
     actors: PositiveInt | None = None
     """The most extraction actors at once."""
+    actors_per_gpu: PositiveInt = 4
+    """At most; fewer where a node lacks the CPUs or the memory to feed them."""
+    trials_per_gpu: PositiveInt = 8
+    stall_seconds: PositiveFloat = 60
+    """A decoder that gives no frame for so long has hung."""
     batch_size: PositiveInt | None = None
     """Items to an extractor's forward pass."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -109,7 +95,7 @@ class Compute(Section):
 class Recipe(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
     features: dict[Name, Annotated[AnyExtractor, Field(discriminator="kind")]]
-    finetune: dict[Name, FineTuning] = {}
+    finetune: dict[Name, FineTuning] = Field(default_factory=dict)
     """The text features whose encoders are first fine-tuned on the train split."""
     inputs: Inputs
     optional_inputs: tuple[Literal["audio", "video"], ...] = ()

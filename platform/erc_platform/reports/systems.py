@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from erc_platform import studies, sweeps
+from erc_platform import studies
 from erc_platform.errors import UserError
 from erc_platform.records import read_record
-from erc_platform.runs import Run, model_title
+from erc_platform.runs import Run, model_title, runs_in
+from erc_platform.sweeps.record import RECORD, WINNER, Sweep
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,12 @@ def _load(folder: Path) -> tuple[str, list[System]]:
     if (folder / studies.RECORD).exists():
         record = read_record(folder / studies.RECORD, studies.FORMAT_VERSION)
         return record["title"], [_row(folder, row, record) for row in record["rows"]]
-    if (folder / sweeps.RECORD).exists():
-        trials = len(read_record(folder / sweeps.RECORD, sweeps.FORMAT_VERSION)["trials"])
-        runs = _runs(folder / "best")
+    if (folder / RECORD).exists():
+        trials = len(Sweep.load(folder).trials)
+        runs = runs_in(folder / WINNER)
         name = f"{runs[0].recipe.name}, tuned"
         return name, [System(name, runs, trials=trials)]
-    runs = _runs(folder)
+    runs = runs_in(folder)
     return runs[0].recipe.name, [System(runs[0].recipe.name, runs)]
 
 
@@ -100,17 +101,3 @@ def _row(folder: Path, row: dict[str, Any], record: dict[str, Any]) -> System:
     runs = [] if missing else [Run.load(folder / path) for path in done]
     reference = row["name"] == record["reference"]
     return System(row["name"], runs, missing, row["paper"] or {}, record["test_rows"], reference)
-
-
-def _runs(folder: Path) -> list[Run]:
-    if (folder / "run.json").exists():
-        return [Run.load(folder)]
-    seeds = [path for path in folder.glob("seed-*") if path.name.removeprefix("seed-").isdecimal()]
-    if not seeds:
-        raise UserError(f"{folder} holds no finished run. Give the folder of a run, a sweep or a study.")
-    runs = [Run.load(path) for path in sorted(seeds, key=lambda path: int(path.name.removeprefix("seed-")))]
-    unseeded: dict[str, Any] = {"train": {"seed"}, "name": True, "compute": True, "search": True}
-    settings = [run.recipe.model_dump(exclude=unseeded) for run in runs]
-    if other := next((run for run, each in zip(runs, settings, strict=True) if each != settings[0]), None):
-        raise UserError(f"{runs[0].folder} and {other.folder} differ in more than the seed. Name each by itself.")
-    return runs

@@ -14,10 +14,11 @@ from erc_platform.extractors.contract import Status
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.plan import Pass
 from erc_platform.runs import Run, model_title
-from erc_platform.sweeps import Sweep
+from erc_platform.sweeps.record import Sweep
 from erc_platform.weights import Weights
 
 EXAMPLES = 5
+TRIALS_SHOWN = 10
 
 
 def _percent(value: float | None) -> str:
@@ -110,6 +111,11 @@ def show_weights(weights: Weights) -> None:
 
 def show_sweep(sweep: Sweep) -> None:
     trials = sweep.ranked()
-    rows = [[t.number, *t.settings.values(), t.epoch or "-", t.error or _percent(t.dev_weighted_f1)] for t in trials]
+    shown = [trial for rank, trial in enumerate(trials) if rank < TRIALS_SHOWN or trial.number == 0]
+    rows = [[t.number, *t.settings.values(), t.epoch or "-", t.error or _percent(t.dev_weighted_f1)] for t in shown]
     keys = [key.removeprefix("train.") for key in trials[0].settings]
-    console.table(f"Trials in {sweep.folder}", ["trial", *keys, "epoch", "dev weighted F1"], rows)
+    console.table(
+        f"The best of {len(trials)} trials in {sweep.folder}; trial 0 is the recipe's own setting",
+        ["trial", *keys, "epoch", "dev weighted F1"],
+        rows,
+    )

@@ -15,10 +15,11 @@ from erc_platform.training.experiment import Experiment
 
 
 def load_split(experiment: Experiment, split: str) -> list[Batch]:
-    shapes, store = experiment.shapes, experiment.store
+    shapes, dialogues = experiment.shapes, experiment.manifest.split(split).dialogues
+    features = [experiment.store.read_each(experiment.methods[name], dialogues) for name in shapes]
     return [
-        to_batch(d, {n: store.read(experiment.methods[n], d) for n in shapes}, shapes, experiment.manifest.labels)
-        for d in experiment.manifest.split(split).dialogues
+        to_batch(dialogue, dict(zip(shapes, tables, strict=True)), shapes, experiment.manifest.labels)
+        for dialogue, *tables in zip(dialogues, *features, strict=True)
     ]
 
 

@@ -18,7 +18,7 @@ from erc_models.losses import class_weights
 from erc_platform.errors import UserError
 from erc_platform.metrics import score
 from erc_platform.recipe import Schedule
-from erc_platform.training.steps import EVALUATION_BATCH, backward, probabilities, rank_and_size
+from erc_platform.training.steps import EVALUATION_BATCH, Parts, backward, probabilities, rank_and_size
 
 History = list[dict[str, Any]]
 
@@ -62,6 +62,7 @@ class Loop:
         self.labels, self.train, self.dev = labels, train, dev
         counts = class_counts(train, len(labels))
         self.class_weights = class_weights(counts, settings.class_weights).to(next(model.parameters()).device)
+        self.parts = Parts()
         self.history: History = []
         self.best: dict[str, Tensor] = {}
 
@@ -80,7 +81,7 @@ class Loop:
         self.model.train()
         losses = []
         for index, batch in enumerate(batches):
-            losses.append(backward(self.model, batch, self.class_weights, self.settings.focal_gamma))
+            losses.append(backward(self.model, batch, self.class_weights, self.settings.focal_gamma, self.parts))
             self._require_finite(math.isfinite(losses[-1]))
             self.step(index, (epoch - 1 + (index + 0.5) / len(batches)) / self.settings.epochs)
             on_step(index + 1, len(batches))

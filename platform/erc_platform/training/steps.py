@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import platform
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from erc_models.batch import UNLABELLED, Batch, in_parts
 from erc_models.losses import focal_loss
+from erc_platform.errors import UserError, is_out_of_memory
 
 EVALUATION_BATCH = 32
 
@@ -26,6 +28,26 @@ def keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 2**31 - 1)
 
 
+class Parts:
+    """Halves the dialogues of a forward pass whenever a GPU runs out of memory. An update still has them all."""
+
+    most = sys.maxsize
+
+    def fitting(self, work: Callable[[int], Tensor], wanted: int) -> Tensor:
+        while True:
+            try:
+                return work(size := min(self.most, wanted))
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if size <= 1:
+                    raise UserError(
+                        "One dialogue does not fit in the GPU's memory. Lower compute.trials_per_gpu or the model's "
+                        "sizes, or cut the longest dialogues."
+                    ) from error
+                self.most = size // 2
+
+
 def rank_and_size() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
@@ -36,7 +58,9 @@ def _summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float) -> float:
+def backward(
+    model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float, parts: Parts | None = None
+) -> float:
     """Set the gradients of the mean loss over the dialogues' labelled rows, and return that loss.
 
     Every worker is given all the dialogues, and runs its share. Averaging the workers' own means, as
@@ -45,17 +69,23 @@ def backward(model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamm
     rank, size = rank_and_size()
     rows = sum(int((dialogue.labels != UNLABELLED).sum()) for dialogue in dialogues)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    model.zero_grad()
-    loss = weights.new_zeros(())
-    for batch in in_parts(sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]):
-        batch = batch.to(weights.device)
-        part = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
-        part.backward()
-        loss += part.detach()
+    share = sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]
+
+    def accumulated(most: int) -> Tensor:
+        model.zero_grad()
+        total = weights.new_zeros(())
+        for batch in in_parts(share, most):
+            batch = batch.to(weights.device)
+            part = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
+            part.backward()
+            total += part.detach()
+        return total
+
+    loss = (parts or Parts()).fitting(accumulated, len(share))
     gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
     if size > 1:
-        parts = [gradient.flatten() for gradient in gradients]
-        *gradients, loss = _summed(torch.cat([*parts, loss[None]])).split([*map(len, parts), 1])
+        flat = [gradient.flatten() for gradient in gradients]
+        *gradients, loss = _summed(torch.cat([*flat, loss[None]])).split([*map(len, flat), 1])
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient.view_as(parameter)
     return float(loss)
@@ -71,6 +101,12 @@ def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int, ba
     model.eval()
     if share := range(rank, len(dialogues), size):
         places = [place for index in share for place in range(starts[index], starts[index + 1])]
-        parts = in_parts(dialogues[rank::size], batch)
-        result[places] = torch.cat([model(part.to(device)) for part in parts]).softmax(dim=-1)
+        result[places] = (
+            Parts()
+            .fitting(
+                lambda most: torch.cat([model(part.to(device)) for part in in_parts(dialogues[rank::size], most)]),
+                batch,
+            )
+            .softmax(dim=-1)
+        )
     return _summed(result).cpu()

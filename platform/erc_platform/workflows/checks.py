@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from erc_platform import mirrors
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
@@ -22,6 +24,20 @@ def capacity(compute: Compute) -> Capacity:
     return Capacity.of_cluster(compute)
 
 
+def check_nodes(store: Store, compute: Compute, files: Iterable[str] = ()) -> None:
+    """Every node that takes work must see the store, and these files."""
+    from erc_platform.distributed.nodes import require_visible
+
+    on_gpu = bool(capacity(compute).gpus)
+    with store.probe() as probe:
+        require_visible({probe: f"the store {store.uri}", **{file: file for file in files}}, on_gpu)
+
+
+def results_folder(kind: str) -> Path:
+    """Where runs, sweeps or studies go without --out."""
+    return mirrors.mirrored(os.environ.get("ERC_OUT") or ".") / kind
+
+
 def require_labels(manifest: Manifest) -> None:
     for split in ("train", "dev"):
         if not any(u.label for u in manifest.split(split)):
@@ -35,10 +51,12 @@ def check_store(store: Store) -> None:
         check_folder(Path(store.uri), "--store")
 
 
-def check_folder(folder: Path, option: str) -> None:
+def check_folder(folder: Path, option: str, dry_run: bool = False) -> None:
     """It must be possible to create the folder, and it must outlast the job."""
     if any(part.endswith(":") for part in folder.parts[:1]) and len(folder.parts) > 1:
         raise UserError(f"{option} must be a local path, not a URI.")
+    if not dry_run:
+        mirrors.check_reachable(folder)
     full = folder.resolve()
     existing = next(path for path in (full, *full.parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from textwrap import shorten
 
 from erc_platform import console
@@ -16,11 +17,12 @@ from erc_platform.features.coverage import Coverage
 from erc_platform.features.gallery_job import GalleryJob, gallery_jobs
 from erc_platform.features.plan import Pass, in_order, model_names, plan
 from erc_platform.features.store import Store
+from erc_platform.media import Segment
 from erc_platform.pretrained import Pretrained, locate
 from erc_platform.recipe import Compute, Recipe, dump_recipe
 from erc_platform.reports.terminal import show_coverage, show_work
 from erc_platform.training.encoder_job import EncoderJob
-from erc_platform.workflows.checks import capacity, check_store
+from erc_platform.workflows.checks import capacity, check_nodes, check_store
 from erc_platform.workflows.finetune import encoder_jobs, publish
 from erc_platform.workflows.task import with_labels, with_media
 
@@ -97,9 +99,8 @@ class Extraction:
             if isinstance(job, EncoderJob):
                 publish(job, self.store, self.recipe.compute)
             elif not self.store.weights(job.folder):
-                self.store.check_writable()
                 if job.train:
-                    self._complete(next(step for step in self.passes if step.method.name == job.faces.name))
+                    self._complete()
                 names = ", ".join(job.publish(self.store))
                 console.say(f"The gallery knows {shorten(names, 200) or 'nobody'}", stderr=True)
         return self.plan(self.recipe, self.corpus, self.store, self.names, len(self.manifest.dialogues))
@@ -111,23 +112,34 @@ class Extraction:
             console.say(f"Still to do for {name}: {job.task}, then extract every dialogue")
 
     def run(self, quiet_if_done: bool = False) -> list[Coverage]:
-        self.store.check_writable()
-        done = [self._complete(step) for step in self.passes]
+        done = self._complete()
         coverages = [Coverage.of(step.method, self.manifest, self.store) for step in self.passes]
         if any(step.todo for step in done) or not quiet_if_done:
             show_coverage(done, coverages, self.store.uri)
         return coverages
 
-    def _complete(self, step: Pass) -> Pass:
+    def _complete(self) -> list[Pass]:
         """Returns what was left to do: an earlier recipe, or another job, may have done some since it was planned."""
-        step = Pass(step.method, self.store.missing(step.method, step.todo))
-        self.store.create(step.method)
-        self.store.make_current(step.method, self.manifest.dialogues)
-        if step.todo:
-            from erc_platform.distributed.extract import run_pass
+        self.store.check_writable()
+        left = [Pass(step.method, self.store.missing(step.method, step.todo)) for step in self.passes]
+        if work := [step for step in left if step.todo]:
+            check_nodes(self.store, self.recipe.compute, _files_read(work))
+        for step in left:
+            self.store.create(step.method)
+            self.store.make_current(step.method, self.manifest.dialogues)
+        if work:
+            from erc_platform.distributed.extract import run_passes
 
-            run_pass(step, self.store, capacity(self.recipe.compute))
-        return step
+            run_passes(work, self.store, lambda: capacity(self.recipe.compute))
+        return left
+
+
+def _files_read(passes: Sequence[Pass]) -> list[str]:
+    """The models that are named by a path, and one clip of each folder, up to a few dozen."""
+    models = [m for step in passes for m in step.method.models.values() if Path(m.name).expanduser().exists()]
+    inputs = (value for step in passes for d in step.todo for u in d for value in step.method.inputs(u).values())
+    clips = {value.path.rpartition("/")[0]: value.path for value in inputs if isinstance(value, Segment)}
+    return [*(str(model.path) for model in models), *list(clips.values())[:: len(clips) // 50 + 1]]
 
 
 def extract(

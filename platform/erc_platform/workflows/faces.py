@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from erc_platform import console
+from erc_platform import console, mirrors
 from erc_platform.corpora.manifest import Dialogue, Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.identity import Method
@@ -54,6 +54,7 @@ def faces(recipe: Recipe, manifest: Manifest, store: Store, out: Path, splits: l
     title = f"Faces that {recipe.name} reads"
     page = suffix in PAGES
     write_whole(out, as_page(title, about, clips, shown, strips) if page else as_picture(suffix, shown, strips))
+    mirrors.publish(out)
     header, rows = by_speaker(clips)
     console.table("Coverage by speaker", header, rows[: SPEAKERS_PRINTED + 1])
     console.say(f"Wrote {out}: {about}")

@@ -8,16 +8,17 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from erc_platform import console
+from erc_platform import console, mirrors
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
+from erc_platform.features.leases import lease
 from erc_platform.features.store import Store
 from erc_platform.pretrained import Pretrained, locate
 from erc_platform.recipe import Compute, Recipe, dump_recipe, override
 from erc_platform.reports.terminal import show_weights
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.weights import Weights
-from erc_platform.workflows.checks import capacity, check_folder, check_store, require_labels
+from erc_platform.workflows.checks import capacity, check_folder, check_nodes, check_store, require_labels
 from erc_platform.workflows.task import with_labels
 
 
@@ -35,7 +36,7 @@ def finetune(recipe: Recipe, manifest: Manifest, store: Store, out: Path | None 
         )
     copies = {name: out / name if jobs.keys() - {name} else out for name in jobs} if out else {}
     for name, folder in copies.items():
-        _check_copy(folder, jobs[name])
+        _check_copy(mirrors.fetch(folder), jobs[name])
     if dry_run:
         console.say(dump_recipe(recipe))
         todo = [name for name, job in jobs.items() if not store.weights(job.folder)]
@@ -47,6 +48,7 @@ def finetune(recipe: Recipe, manifest: Manifest, store: Store, out: Path | None 
         folder = locate({name: address})[name].path
         if name in copies:
             _copy(folder, copies[name])
+            mirrors.publish(copies[name])
             folder, address = copies[name], str(copies[name])
         weights = Weights.at(folder)
         assert weights is not None
@@ -67,11 +69,16 @@ def publish(job: EncoderJob, store: Store, compute: Compute) -> str:
     """The name of the job's Weights in the store, trained first unless they are there. Rerunning resumes."""
     if address := store.weights(job.folder):
         return address
+    with lease(store, job.folder, f"the encoder of features.{job.feature}"):
+        return store.weights(job.folder) or _train(job, store, compute)
+
+
+def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
     from erc_platform.distributed.train import train_on_ray
     from erc_platform.training.finetune import FineTune, write_weights
 
     pool = capacity(compute).workers()
-    store.check_writable()
+    check_nodes(store, compute, [str(job.base.path)] if Path(job.base.name).expanduser().exists() else [])
     console.say(
         f"Fine-tuning {job.base.name} for features.{job.feature}, by {job.context} ({pool.size} on {pool.device}). "
         "To use it frozen instead, set finetune=null.",

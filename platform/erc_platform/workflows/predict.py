@@ -25,7 +25,7 @@ OWN_MARKS = (b"label,predicted,p_", b'"predicted": ', b'<div class="lanes">')
 
 
 def predict(
-    run: Path,
+    run: Path | str,
     source: Path,
     out: Path | None,
     subtitles: Path | None,
@@ -51,7 +51,9 @@ def predict(
             [r["dialogue_id"], r["speaker"], r["text"], r["predicted"], f"{r['p_' + r['predicted']]:.2f}"]
             for r in table.to_pylist()
         ]
-        console.table(f"Predicted by {run}", ["dialogue", "speaker", "text", "label", "probability"], rows)
+        console.table(
+            f"Predicted by {predictor.run.folder}", ["dialogue", "speaker", "text", "label", "probability"], rows
+        )
         return
     write_whole(out, _encoded(table, out.suffix.lower(), predictor.run, source))
     console.say(f"Wrote {out}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from erc_platform import console
+from erc_platform import console, mirrors
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import Manifest, read_manifest, write_manifest
 from erc_platform.corpora.survey import survey
@@ -13,11 +13,11 @@ from erc_platform.reports.terminal import show_manifest
 from erc_platform.workflows.checks import check_folder
 
 
-def prepare(corpus: str, path: Path, out: Path, **options: object) -> Manifest:
+def prepare(corpus: str, path: Path | str, out: Path, **options: object) -> Manifest:
     if out.suffix.lower() != ".parquet" or out.is_dir():
         raise UserError(f"--out is {out}, but a manifest is a Parquet file. Give a name that ends in .parquet.")
     check_folder(out.parent, "--out")
-    if out.exists():
+    if mirrors.fetch(out).exists():
         try:
             read_manifest(out)
         except UserError as error:
@@ -27,5 +27,6 @@ def prepare(corpus: str, path: Path, out: Path, **options: object) -> Manifest:
     manifest = load_corpus(path, corpus, **options).with_digests()
     show_manifest(manifest, survey(manifest))
     write_manifest(manifest, out)
+    mirrors.publish(out)
     console.say(f"Wrote {out}")
     return manifest

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from erc_platform import console
+from erc_platform import console, mirrors
 from erc_platform.errors import UserError
+from erc_platform.records import write_whole
 from erc_platform.reports.formats import as_csv, as_latex, as_markdown
 from erc_platform.reports.page import as_html
 from erc_platform.reports.summary import Summary
@@ -28,6 +29,6 @@ def report(sources: Sequence[Path], files: Sequence[Path], split: str = "test", 
     for caveat in summary.caveats():
         console.say(caveat)
     for file in files:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(FORMATS[file.suffix.lower()](summary), encoding="utf-8", newline="")
+        write_whole(file, FORMATS[file.suffix.lower()](summary).encode())
+        mirrors.publish(file)
     console.say(f"Wrote {', '.join(map(str, files))}")

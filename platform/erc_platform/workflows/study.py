@@ -6,22 +6,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from erc_platform import console, studies
+from erc_platform import console, mirrors, studies
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.digests import digest
 from erc_platform.errors import UserError
 from erc_platform.features.coverage import Coverage
+from erc_platform.features.leases import lease
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe
 from erc_platform.records import read_record, write_record
 from erc_platform.runs import finished_run
 from erc_platform.studies import Study, slug
 from erc_platform.training.experiment import Experiment
-from erc_platform.workflows.checks import capacity, check_folder
+from erc_platform.workflows.checks import check_folder, results_folder
 from erc_platform.workflows.extract import Extraction
 from erc_platform.workflows.report import report
 from erc_platform.workflows.task import lacking
-from erc_platform.workflows.train import checkpoints_name, experiment_of, finish_run, made_ready, plan_seeds
+from erc_platform.workflows.train import experiment_of, made_ready, plan_seeds, train_together
 
 REPORTS = ("table.md", "table.tex", "table.csv", "report.html")
 Work = dict[Path, tuple[Experiment, Sequence[Coverage]]]
@@ -40,8 +41,9 @@ def study(
 ) -> None:
     """A row's folder is named by its identity, so an edited study trains just what changed, and replaces no run."""
     data = digest([[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.text, u.label] for u in manifest])
-    out = out or Path("studies", f"{slug(name)}-{data[:8]}")
-    entries = _entries(table, manifest, _earlier_rows(out, data))
+    out = out or results_folder("studies") / f"{slug(name)}-{data[:8]}"
+    check_folder(out, "--out", dry_run)
+    entries = _entries(table, manifest, _earlier_rows(mirrors.fetch(out), data))
     plans: dict[str, list[Extraction]] = {}
     for row in _chosen(recipes, only):
         recipe = recipes[row]
@@ -60,19 +62,24 @@ def study(
         planned = _extract(row, extractions, out)
         entries[row] |= {"runs": [folder.relative_to(out).as_posix() for folder in planned], "missing": None}
         work |= planned
-    record = {"title": table.title, "data": data, "reference": table.reference, "rows": list(entries.values())}
-    write_record(
-        out / studies.RECORD, studies.FORMAT_VERSION, {**record, "test_rows": table.test_rows.get(manifest.corpus)}
-    )
-    failures = _train({folder: job for folder, job in work.items() if not finished_run(folder, job[0].identity)})
-    if len(failures) < len(work):
-        report([out], [out / file for file in REPORTS])
+    record: dict[str, Any] = {
+        "title": table.title,
+        "data": data,
+        "reference": table.reference,
+        "rows": list(entries.values()),
+    }
+    record["test_rows"] = table.test_rows.get(manifest.corpus)
+    with lease(store, mirrors.address(out), str(out)):
+        write_record(mirrors.fetch(out) / studies.RECORD, studies.FORMAT_VERSION, record)
+        mirrors.publish(out)
+        failures = train_together({at: job for at, job in work.items() if not finished_run(at, job[0].identity)})
+        if len(failures) < len(work):
+            report([out], [out / file for file in REPORTS])
     if failures:
         raise UserError(f"{len(failures)} of {len(work)} runs failed. The first, {failures[0]}")
 
 
 def _earlier_rows(out: Path, data: str) -> dict[str, dict[str, Any]]:
-    check_folder(out, "--out")
     if not (out / studies.RECORD).exists():
         if present := [file for file in REPORTS if (out / file).exists()]:
             raise UserError(f"{out} already has a {present[0]}, which a study would replace. Choose another --out.")
@@ -109,26 +116,6 @@ def _folders(row: str, extractions: Sequence[Extraction], out: Path) -> list[Pat
 def _extract(row: str, extractions: Sequence[Extraction], out: Path) -> Work:
     ready = [extractions[0].with_weights(), *extractions[1:]]
     return {folder: (run, coverages) for folder, run, coverages in made_ready(_folders(row, ready, out), ready)}
-
-
-def _train(work: Work) -> list[str]:
-    """Returns the failures; the other runs go on after one."""
-    if not work:
-        return []
-    from erc_platform.distributed.side_by_side import train_side_by_side
-
-    folders = {checkpoints_name(experiment, folder): folder for folder, (experiment, _) in work.items()}
-    experiments = {name: work[folder][0] for name, folder in folders.items()}
-    pool = capacity(next(iter(experiments.values())).recipe.compute).trials()
-    failures = []
-    with console.progress(f"Study ({pool.size} on {pool.device})", len(work), "runs") as advance:
-        for name, outcome in train_side_by_side(experiments, pool):
-            if isinstance(outcome, UserError):
-                failures.append(f"{folders[name]}: {outcome}")
-            else:
-                finish_run(experiments[name], folders[name], work[folders[name]][1], *outcome)
-            advance(1)
-    return failures
 
 
 def _show_work(plans: Mapping[str, Sequence[Extraction]], entries: Mapping[str, Any], out: Path) -> None:

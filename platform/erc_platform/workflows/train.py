@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from erc_platform import console
+from erc_platform import console, mirrors
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.digests import digest
+from erc_platform.errors import UserError
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.gallery_job import cast_digest
+from erc_platform.features.leases import lease
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe, override
+from erc_platform.reports.boards import FOLDER, write_board
 from erc_platform.runs import Run, finished_run, write_run
 from erc_platform.training.experiment import Experiment
 from erc_platform.weights import Weights
-from erc_platform.workflows.checks import capacity, check_folder, require_labels
+from erc_platform.workflows.checks import capacity, check_folder, check_nodes, require_labels, results_folder
 from erc_platform.workflows.extract import Extraction
 from erc_platform.workflows.task import with_labels, with_media
 
@@ -36,10 +39,11 @@ def train(
     out: Path | None = None,
     seeds: int | None = None,
     dry_run: bool = False,
-    parent: Path = Path("runs"),
+    parent: Path | None = None,
 ) -> list[Run]:
     """Without `out`, the run goes under `parent`, in a folder named by its identity. Rerunning resumes it."""
-    check_folder(out or parent, "--out")
+    parent = parent or results_folder("runs")
+    check_folder(out or parent, "--out", dry_run)
     if (recipe.compute.workers > 1 or recipe.compute.threads) and not dry_run:
         capacity(recipe.compute).workers()
     extractions = plan_seeds(recipe, manifest, store, seeds or 1, dry_run)
@@ -50,6 +54,7 @@ def train(
             extractions[0] = extractions[0].with_weights()
         name = "<hash>" if extractions[0].waiting else experiment_of(extractions[0]).identity[:8]
         out = parent / f"{recipe.name}-{name}"
+    mirrors.fetch(out)
     folders = [_folder(out, extraction, seeds) for extraction in extractions]
     unfinished = [folder for folder, each in zip(folders, extractions, strict=True) if not _finished(each, folder)]
     if dry_run:
@@ -110,21 +115,50 @@ def made_ready(
 
 
 def run_experiment(experiment: Experiment, folder: Path, coverages: Sequence[Coverage]) -> Run:
-    if run := finished_run(folder, experiment.identity):
-        console.say(f"{folder} is already finished", stderr=True)
-        return run
-    from erc_platform.distributed.train import train_on_ray
-    from erc_platform.training.fit import Fit
+    def on_epoch(history: History) -> None:
+        write_board(folder / FOLDER, history)
+        mirrors.publish(folder / FOLDER)
 
-    pool = capacity(experiment.recipe.compute).workers()
-    console.say(f"Training {folder} ({pool.size} on {pool.device})", stderr=True)
-    start = partial(Fit.of, experiment.without_test())
-    weights, history = train_on_ray(start, experiment.store, checkpoints_name(experiment, folder), pool)
-    return finish_run(experiment, folder, coverages, weights, history)
+    if not finished_run(folder, experiment.identity):
+        from erc_platform.distributed.train import train_on_ray
+        from erc_platform.training.fit import Fit
+
+        store, compute = experiment.store, experiment.recipe.compute
+        with lease(store, mirrors.address(folder), str(folder)):
+            if not finished_run(mirrors.fetch(folder), experiment.identity):
+                check_nodes(store, compute)
+                pool, start = capacity(compute).workers(), partial(Fit.of, experiment.without_test())
+                console.say(f"Training {folder} ({pool.size} on {pool.device})", stderr=True)
+                outcome = train_on_ray(start, store, checkpoints_name(experiment, folder), pool, on_epoch)
+                return finish_run(experiment, folder, coverages, *outcome)
+    console.say(f"{folder} is already finished", stderr=True)
+    return Run.load(folder)
+
+
+def train_together(work: Mapping[Path, tuple[Experiment, Sequence[Coverage]]]) -> list[str]:
+    """Side by side, each on one thread. Returns the failures; the other runs go on after one."""
+    if not work:
+        return []
+    from erc_platform.distributed.side_by_side import train_side_by_side
+
+    folders = {checkpoints_name(experiment, folder): folder for folder, (experiment, _) in work.items()}
+    experiments = {name: work[folder][0] for name, folder in folders.items()}
+    first = next(iter(experiments.values()))
+    check_nodes(first.store, first.recipe.compute)
+    pool, failures = capacity(first.recipe.compute).trials(), []
+    with console.progress(f"Training (up to {pool.size} on {pool.device})", len(work), "runs") as advance:
+        for name, outcome in train_side_by_side(experiments, pool):
+            if isinstance(outcome, UserError):
+                failures.append(f"{folders[name]}: {outcome}")
+            else:
+                finish_run(experiments[name], folders[name], work[folders[name]][1], *outcome)
+            advance(1)
+    return failures
 
 
 def checkpoints_name(experiment: Experiment, folder: Path) -> str:
-    return f"train-{digest([experiment.identity, str(folder.resolve())])[:16]}"
+    key = digest([experiment.identity, mirrors.address(folder)])[:12]
+    return f"train-seed-{experiment.recipe.train.seed}-{key}"
 
 
 def finish_run(
@@ -152,6 +186,8 @@ def finish_run(
     }
     models = [model for method in experiment.methods.values() for model in method.models.values()]
     predictions, metrics = evaluate(experiment, weights)
+    write_board(folder / FOLDER, history)
     run = write_run(folder, experiment.recipe, record, weights, utterances(experiment), predictions, metrics, models)
+    mirrors.publish(folder)
     experiment.store.clear_scratch(checkpoints_name(experiment, folder))
     return run

@@ -19,7 +19,8 @@ EMBEDDER_MODELS: dict[EmbedderName, str] = {
 # Where each network expects the eyes, the nose and the corners of the mouth, as x + yj.
 SFACE_POINTS = (38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j)
 DLIB_POINTS = (47.7 + 47.1j, 100.3 + 47.1j, 74 + 76.6j, 50.4 + 103j, 97.6 + 103j)
-FACES_TO_A_BATCH = 32
+FACES_TO_A_FRAME = 8
+"""A batch size counts the detector's frames, which are far larger."""
 # fmt: off
 DLIB_CENTRE = np.array([
     -72, 84, 57, -59, -91, 9, -24, -61, 110, -55, 131, -19, -169, 8, -22, 101, -111, -98, -79, -52, -3, 44, 9, 34,
@@ -43,6 +44,7 @@ class Embedder:
     points: Sequence[complex]
     size: int
     describe: Callable[[list[np.ndarray]], np.ndarray]
+    runtime: Runtime
 
     def align(self, picture: np.ndarray, face: np.ndarray) -> np.ndarray:
         """The face turned, scaled and moved so that its landmarks fall as near the network's points as they can."""
@@ -56,7 +58,11 @@ class Embedder:
     def __call__(self, people: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """One vector for each group of aligned BGR faces."""
         faces = (face for group in people for face in group)
-        vectors = (vector for batch in batched(faces, FACES_TO_A_BATCH) for vector in self.describe(batch))
+        vectors = (
+            vector
+            for batch in batched(faces, FACES_TO_A_FRAME * self.runtime.batch_size)
+            for vector in self.describe(batch)
+        )
         return unit(np.stack([np.mean([next(vectors) for _ in group], axis=0) for group in people]))
 
 
@@ -71,7 +77,9 @@ def _sface(runtime: Runtime) -> Embedder:
     import cv2
 
     network = cv2.FaceRecognizerSF.create(str(runtime.models["embedder_model"]), "")
-    return Embedder(SFACE_POINTS, 112, lambda faces: unit(np.concatenate([network.feature(face) for face in faces])))
+    return Embedder(
+        SFACE_POINTS, 112, lambda faces: unit(np.concatenate([network.feature(face) for face in faces])), runtime
+    )
 
 
 def _dlib(runtime: Runtime) -> Embedder:
@@ -84,4 +92,4 @@ def _dlib(runtime: Runtime) -> Embedder:
             descriptors = network(runtime.pixels([face[..., ::-1] for face in faces], MEAN_RGB, SPREAD))
         return unit(to_numpy(descriptors)) - DLIB_CENTRE
 
-    return Embedder(DLIB_POINTS, 150, describe)
+    return Embedder(DLIB_POINTS, 150, describe, runtime)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ REFINEMENTS = 3
 
 
 def name_key(speaker: str) -> str:
-    return " ".join(speaker.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", speaker).casefold().split())
 
 
 @dataclass(frozen=True)

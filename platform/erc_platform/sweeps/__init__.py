@@ -1,0 +1,1 @@
+"""Sweeps: their folders, and the search that fills them."""

@@ -1,0 +1,36 @@
+"""On the PYTHONPATH, this makes FFmpeg crash on files named crash.mp4, and hang on those named hang.mp4."""
+
+import os
+import resource
+import signal
+import sys
+import time
+from importlib.machinery import PathFinder
+
+
+class Faults:
+    def find_spec(self, name, path, target=None):
+        if name != "av":
+            return None
+        spec = PathFinder.find_spec(name)
+        execute = spec.loader.exec_module
+
+        def patch(av):
+            execute(av)
+            real = av.open
+
+            def faulty(file, *args, **kwargs):
+                if str(file).endswith("crash.mp4"):
+                    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                    os.kill(os.getpid(), signal.SIGSEGV)
+                if str(file).endswith("hang.mp4"):
+                    time.sleep(600)
+                return real(file, *args, **kwargs)
+
+            av.open = faulty
+
+        spec.loader.exec_module = patch
+        return spec
+
+
+sys.meta_path.insert(0, Faults())
