@@ -5,6 +5,7 @@
 # your bucket's name in place of YOUR-BUCKET. Then, from this folder:
 #   ray up cluster.yaml
 #   ray dashboard cluster.yaml        (the only way to the dashboard and the job server)
+#   export RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265
 #   ray job submit jobs/extract_meld.py
 cluster_name: erc-platform
 auth_mode: token

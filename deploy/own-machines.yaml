@@ -2,6 +2,7 @@
 # Set the addresses, the user, the key and the three locations. Then, from the checkout's root:
 #   ray up deploy/own-machines.yaml
 #   ray dashboard deploy/own-machines.yaml
+#   export RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265
 #   ray job submit jobs/extract_meld.py
 cluster_name: erc-platform
 auth_mode: token

@@ -14,7 +14,7 @@ from erc_platform.distributed.connect import QUIET
 pytestmark = pytest.mark.cluster
 HEAD = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
-WORKER = {"CPU": 2, "GPU": 1, "object_store_memory": 2**27}
+WORKER = {"CPU": 4, "GPU": 1, "object_store_memory": 2**27}
 SETTINGS = {
     "cluster_name": "test",
     "max_workers": 2,
@@ -29,6 +29,7 @@ SETTINGS = {
     },
     "auth": {},
     "file_mounts": {},
+    "cluster_synced_files": [],
     **{f"{kind}_commands": [] for kind in ("initialization", "setup", "head_setup", "worker_setup")},
     **{f"{kind}_start_ray_commands": [] for kind in ("head", "worker")},
 }
@@ -64,7 +65,7 @@ def test_a_job_scales_up_from_zero_onto_the_gpus_and_the_nodes_go_away(tmp_path,
             assert gpu_nodes() == []
             words = [recipe_file, "--only", "spectrogram,compare", "compute.gpus=null"]
             output = host.run("ray", "job", "submit", "--", "jobs/extract_meld.py", *words)
-            assert "Waiting for the autoscaler" in output and "spectrogram (up to 2 on cuda)" in output
+            assert "Waiting for the autoscaler" in output and "spectrogram (up to 2 on cuda); compare (up to 2 on cpu)" in output
             actors = [actor for actor in listed("actors") if "ExtractFeatures" in actor["class_name"]]
             assert sum(actor["required_resources"].get("GPU", 0) for actor in actors) == 2
             assert [len(pd.read_parquet(feature)) for feature in tmp_path.glob("store/features/*")] == [30, 30]

@@ -68,8 +68,8 @@ def with_three_kills(cluster, command, title, progress, log):
 
         victim()[1].kill()
         cluster.remove_node(victim()[0], allow_graceful=False)
-        cluster.add_node(**WORKER)
-        victim()
+        victim()  # The job goes on with the node that is left.
+    cluster.add_node(**WORKER)
     return progress(), run(*command)
 
 

@@ -18,6 +18,7 @@ from erc_platform.distributed.connect import QUIET
 
 pytestmark = pytest.mark.cluster
 PROJECT = ["erc_models", "platform", "jobs", "pyproject.toml", "constraints.txt", "README.md"]
+SERVER = "RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265"
 STATUS = """
 import http.client, sys
 (connection := http.client.HTTPConnection(sys.argv[1], 8265)).request("GET", "/api/jobs/")
@@ -56,7 +57,7 @@ def site(tmp_path_factory, sample, shared):
         with started(*tunnel, log=folder / "tunnel.log") as process:
             wait_until(lambda: "/2.0 CPU" in head.run("sh", "-c", "ray status; true"), process, folder / "tunnel.log")
             yield (
-                lambda *words, status=0: laptop.run(ray, "job", "submit", *words, cwd=checkout, status=status),
+                lambda *words, status=0: laptop.run("env", SERVER, ray, "job", "submit", *words, cwd=checkout, status=status),
                 laptop,
                 head,
                 worker,
