@@ -1,8 +1,10 @@
 PYTHON ?= python3
+DATA ?= ../shared/data/meld-sample
+TEXT ?= $(if $(filter file,$(origin DATA)),../shared/data/meld-text,$(DATA))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-cluster lint
+.PHONY: install demo test test-cluster bench bench-gpu lint
 
 install: $(INSTALLED)
 
@@ -21,6 +23,12 @@ test: $(INSTALLED)
 
 test-cluster: $(INSTALLED)
 	$(BIN)/python -m pytest -m cluster $(PYTEST_ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ONLY) --data $(DATA) --text $(TEXT)
+
+bench-gpu: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 UNLABELLED = -1
 PADDED_TURNS = 4096
@@ -91,5 +90,10 @@ def class_counts(batches: Sequence[Batch], classes: int) -> Tensor:
 
 def _join(tensors: Sequence[Tensor]) -> Tensor:
     """Concatenate along axis 0, padding axis 1 with zeros."""
-    longest = max(tensor.shape[1] for tensor in tensors)
-    return torch.cat([F.pad(t, (0, 0) * (t.ndim - 2) + (0, longest - t.shape[1])) for t in tensors])
+    first, longest = tensors[0], max(tensor.shape[1] for tensor in tensors)
+    if all(tensor.shape[1] == longest for tensor in tensors):
+        return torch.cat(list(tensors))
+    joined = first.new_zeros(sum(map(len, tensors)), longest, *first.shape[2:])
+    for part, tensor in zip(joined.split(list(map(len, tensors))), tensors, strict=True):
+        part[:, : tensor.shape[1]] = tensor
+    return joined

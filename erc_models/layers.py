@@ -55,10 +55,10 @@ class Standardize(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Values [N, S, size], zero where masked, and the mask [N, S]."""
         feature = batch.features[self.name]
-        return self.scale(feature.values).masked_fill(~feature.mask[..., None], 0), feature.mask
+        return self.scale(feature.values).masked_fill_(~feature.mask[..., None], 0), feature.mask
 
     def scale(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) / self.deviation).clamp(-self.LIMIT, self.LIMIT)
+        return (values - self.mean).div_(self.deviation).clamp_(-self.LIMIT, self.LIMIT)
 
 
 def fit_scalers(model: nn.Module, train: Sequence[Batch]) -> None:

@@ -108,7 +108,7 @@ def test_the_end_of_an_hours_recording_is_cut_without_reading_its_start(ffmpeg, 
             sizes.append(len(content := super().read(size)))
             return content
 
-    monkeypatch.setattr(av, "open", lambda path, **options: opened(Counted(path), **options))
+    monkeypatch.setattr(av, "open", lambda path, mode, buffer_size, **options: opened(Counted(path), **options))
     segment = Segment(str(hour), "", start=3590.5, end=3593.5)
     assert (len(read_audio(segment, 30)), len(list(read_frames(segment, 1, 30)))) == (48_000, 3)
     assert 0 < sum(sizes) < hour.stat().st_size / 20

@@ -26,6 +26,8 @@ READ_BYTES = 1 << 20
 """Most clips are then one request to a bucket."""
 MOST_FRAMES_A_SECOND = 480
 """It ends a stream whose clock stands still."""
+LUMA_FIRST = ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12")
+"""In these formats the first plane is a grey picture already."""
 T = TypeVar("T")
 
 
@@ -148,8 +150,12 @@ class Frame:
 
     def picture(self, format: Literal["bgr24", "gray"] = "bgr24") -> np.ndarray:
         """Upright bytes, [H, W, 3] or [H, W]."""
-        converted = self.converters[format].reformat(self.decoded, format=format)
-        picture = np.rot90(converted.to_ndarray(), round(self.decoded.rotation / 90))
+        if format == "gray" and self.decoded.format.name in LUMA_FIRST:
+            luma = self.decoded.planes[0]
+            picture = np.frombuffer(luma, np.uint8).reshape(-1, luma.line_size)[: luma.height, : luma.width]
+        else:
+            picture = self.converters[format].reformat(self.decoded, format=format, threads=1).to_ndarray()
+        picture = np.rot90(picture, round(self.decoded.rotation / 90))
         if self.region:
             left, top, right, bottom = (np.array(self.region) * (picture.shape[1::-1] * 2)).astype(int)
             picture = picture[top:bottom, left:right]

@@ -63,7 +63,9 @@ def network(folder, numbers, environment):
 def _boot(home, key, address, environment):
     home.mkdir()
     # Ray's sockets need a short path, and /run is the host's own.
-    exports = "".join(f"export {name}='{value}'\n" for name, value in (environment | {"RAY_TMPDIR": "/run/tmp"}).items())
+    exports = "".join(
+        f"export {name}='{value}'\n" for name, value in (environment | {"RAY_TMPDIR": "/run/tmp"}).items()
+    )
     (home / ".bashrc").write_text(exports)
     (home / ".profile").write_text(". ~/.bashrc\n")
     (home / "passwd").write_text(f"root:x:0:0::{home}:/bin/bash\nsshd:x:100:65534::/run/sshd:/bin/false\n")

@@ -57,7 +57,9 @@ def site(tmp_path_factory, sample, shared):
         with started(*tunnel, log=folder / "tunnel.log") as process:
             wait_until(lambda: "/2.0 CPU" in head.run("sh", "-c", "ray status; true"), process, folder / "tunnel.log")
             yield (
-                lambda *words, status=0: laptop.run("env", SERVER, ray, "job", "submit", *words, cwd=checkout, status=status),
+                lambda *words, status=0: laptop.run(
+                    "env", SERVER, ray, "job", "submit", *words, cwd=checkout, status=status
+                ),
                 laptop,
                 head,
                 worker,

@@ -82,7 +82,8 @@ def test_seeds_go_in_their_own_folders(data, tmp_path):
 
 def test_a_sweep_scores_only_its_winner_on_test_and_resumes(recipe_file, corpus, filled_store, tmp_path):
     # The recipe's own setting, which is the first trial, diverges.
-    space = "{train.learning_rate: {low: 0.003, high: 0.1}, model.hidden_size: {low: 4, high: 9}, inputs.audio: [[], [compare]]}"
+    space = "{train.learning_rate: {low: 0.003, high: 0.1}, model.hidden_size: {low: 4, high: 9}"
+    space += ", inputs.audio: [[], [compare]]}"
     command = ["tune", recipe_file, "--data", corpus, "--store", filled_store.uri, "--out", tmp_path, *tiny.M2ER]
     command += ["--trials", 7, "--seeds", 2, "train.learning_rate=1e30", f"search.space={space}", "search.min_epochs=1"]
     assert erc(*command).exit_code == 0

@@ -70,3 +70,10 @@ def test_other_hardware_gives_nearly_the_same_values(case, device, precision):
         if "values" in row.columns:
             assert row.columns["values"].dtype == np.float32
             assert cosine(row.columns["values"], wanted.columns["values"]) > 0.999
+
+
+def test_readers_that_run_ahead_change_no_row(case):
+    extractor, dialogues = case
+    for row, wanted in zip(load(extractor, readers=3)(dialogues), load(extractor)(dialogues), strict=True):
+        assert (row.status, row.reason) == (wanted.status, wanted.reason)
+        np.testing.assert_equal(dict(row.columns), dict(wanted.columns))

@@ -23,6 +23,7 @@ import erc_models
 import erc_platform
 from erc_platform import console
 from erc_platform.errors import UserError
+from erc_platform.training.shared_arrays import remove_unused
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -41,6 +42,7 @@ def connect() -> None:
     """Does nothing if this process is already connected."""
     if ray.is_initialized():
         return
+    atexit.register(remove_unused)  # Before Ray's own, so that it runs once the workers have gone.
     if address := os.environ.get("RAY_ADDRESS"):
         _join(address)
     else:

@@ -6,6 +6,7 @@ An actor takes seconds to start, so one pool serves every feature that runs on i
 from __future__ import annotations
 
 import logging
+import os
 import pickle
 import traceback
 import warnings
@@ -19,6 +20,7 @@ from typing import Any
 import ray.data
 
 from erc_platform import console, watchdog
+from erc_platform.allocator import keep_freed_memory
 from erc_platform.distributed.capacity import Capacity, Pool
 from erc_platform.errors import UserError
 from erc_platform.extractors.runtime import usable
@@ -35,6 +37,9 @@ Receipt = dict[str, Any]
 
 class ExtractFeatures:
     def __init__(self) -> None:
+        keep_freed_memory()
+        # OpenCV would start a thread for each of the node's cores, in every actor.
+        os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
         self.writers: dict[str, ShardWriter] = {}
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list]:

@@ -79,6 +79,8 @@ def hardware_precision(on_gpu: bool) -> Precision:
     def ask_for_precision() -> tuple[str, Precision]:
         return (device := usable("cuda" if on_gpu else "cpu")), best_precision(device)
 
+    if is_embedded() and not on_gpu:
+        return best_precision("cpu")
     _announce_wait("GPU" if on_gpu else "CPU")
     device, precision = ray.get(ray.remote(num_gpus=0.01 * on_gpu)(ask_for_precision).remote())
     if on_gpu and device != "cuda":

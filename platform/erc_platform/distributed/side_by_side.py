@@ -8,6 +8,7 @@ from time import monotonic
 import ray
 from torch import Tensor
 
+from erc_platform.allocator import keep_freed_memory
 from erc_platform.distributed.capacity import Pool
 from erc_platform.errors import UserError
 from erc_platform.extractors.runtime import usable
@@ -15,7 +16,6 @@ from erc_platform.training.checkpoints import restore_latest, save_to_store
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.fit import Fit
 from erc_platform.training.loop import History
-from erc_platform.training.steps import keep_freed_memory
 
 RESTARTS = 10
 """After a worker or its node is lost."""

@@ -22,12 +22,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from torch import Tensor
 
 from erc_platform import console
+from erc_platform.allocator import keep_freed_memory
 from erc_platform.distributed.capacity import Pool
 from erc_platform.distributed.connect import is_embedded
 from erc_platform.errors import UserError, disk_is_full
 from erc_platform.features.store import Store
 from erc_platform.training.loop import History, Loop, read_best
-from erc_platform.training.steps import keep_freed_memory
 
 SILENCE_SECONDS = 60
 FRUITLESS_ATTEMPTS = 3

@@ -6,7 +6,6 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -15,6 +14,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from erc_platform.allocator import keep_freed_memory
 from erc_platform.distributed.capacity import Pool
 from erc_platform.errors import UserError
 from erc_platform.extractors.runtime import usable
@@ -42,8 +42,6 @@ class SweepTrial(tune.Trainable):
     device: str
 
     def setup(self, config: dict[str, Any], experiments: Mapping[str, Experiment], device: str) -> None:  # type: ignore[override]
-        from erc_platform.training.steps import keep_freed_memory
-
         keep_freed_memory()
         self.experiments, self.device = experiments, usable(device)
         self.reset_config(config)
@@ -61,7 +59,7 @@ class SweepTrial(tune.Trainable):
             if not self.fit:
                 experiment = self.experiments[self.trial["features"]]
                 recipe = override(experiment.recipe, dict(self.trial["settings"]))
-                self.fit = Fit.of(replace(experiment, recipe=recipe), self.device)
+                self.fit = Fit.of(experiment.with_recipe(recipe), self.device)
             began = perf_counter()
             self.fit.run_epoch()
             self.seconds += perf_counter() - began

@@ -47,7 +47,7 @@ class Commonsense(Extractor):
 
     reads: ClassVar = ("speaker", "text")
     columns: ClassVar = {"event": pa.string(), **{relation: pa.list_(pa.string()) for relation in RELATIONS}}
-    batch_sizes: ClassVar = (16, 96)
+    batch_sizes: ClassVar = (24, 192)
     shard_rows: ClassVar = 16
 
     def prompt_for(self, event: str, relation: str) -> str:
@@ -79,12 +79,15 @@ class Commonsense(Extractor):
         from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, GenerationConfig
 
         from erc_platform.extractors.hugging_face import load_network, load_tokenizer
+        from erc_platform.extractors.networks.beams import BeamCache, project_once
 
         folder = runtime.models["model"]
         continues = not AutoConfig.from_pretrained(folder, trust_remote_code=False).is_encoder_decoder
         # Cutting on the left keeps the relation, which ends the prompt.
         tokenizer = load_tokenizer(folder, padding_side="left" if continues else "right", truncation_side="left")
         network = runtime.place(load_network(AutoModelForCausalLM if continues else AutoModelForSeq2SeqLM, folder))
+        if shares := not continues and self.beams > 1:
+            project_once(network, self.beams)
         chats = continues and self.prompt == "question" and tokenizer.chat_template
 
         # Only token ids are kept from the checkpoint: COMET-BART inherits a summariser's length and repeat rules.
@@ -116,7 +119,11 @@ class Commonsense(Extractor):
                 return_tensors="pt",
             ).to(runtime.device)
             with runtime.inference():
-                output = network.generate(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
+                output = network.generate(
+                    input_ids=tokens["input_ids"],
+                    attention_mask=tokens["attention_mask"],
+                    cache=BeamCache() if shares else None,
+                )
             if continues:
                 output = output[:, tokens["input_ids"].shape[1] :]
             texts = [

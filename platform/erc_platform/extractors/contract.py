@@ -6,7 +6,9 @@ An extractor's module imports heavy libraries inside `load`, so that a recipe is
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -23,6 +25,9 @@ ModelName = Annotated[str, StringConstraints(min_length=1)]
 
 VECTOR = pa.list_(pa.float32())
 SEQUENCE = pa.list_(VECTOR)
+
+LOOKAHEAD = 4
+"""Turns that each reader may be ahead."""
 
 T = TypeVar("T")
 
@@ -102,34 +107,50 @@ class Extractor(BaseModel):
     def load(self, runtime: Runtime) -> Extract: ...
 
 
-def per_turn(read: Callable[[Turn], T], compute: Callable[[Iterator[T]], Iterable[Mapping[str, Any]]]) -> Extract:
+def per_turn(
+    read: Callable[[Turn], T],
+    compute: Callable[[Iterator[T]], Iterable[Mapping[str, Any]]],
+    readers: int = 1,
+) -> Extract:
     """The usual extractor: `read` each turn, and `compute` columns for those that could be read, in order.
 
-    `compute` pulls its inputs as it needs them, so it alone decides how many are in memory.
+    `compute` pulls its inputs as it needs them, so only a few are in memory. Several `readers` run ahead of it.
     """
+
+    def attempt(turn: Turn) -> T | Row:
+        if turn.upstream.status != "ok":
+            return Row(status=turn.upstream.status, reason=turn.upstream.reason)
+        try:
+            return read(turn)
+        except (Absent, Unreadable) as error:
+            return Row(status="absent" if isinstance(error, Absent) else "unreadable", reason=str(error))
 
     def extract(dialogues: Dialogues) -> list[Row]:
         failures: list[Row | None] = []
 
         def readable() -> Iterator[T]:
-            for turn in (turn for dialogue in dialogues for turn in dialogue):
-                if turn.upstream.status != "ok":
-                    failures.append(Row(status=turn.upstream.status, reason=turn.upstream.reason))
-                    continue
-                try:
-                    item = read(turn)
-                except (Absent, Unreadable) as error:
-                    failures.append(
-                        Row(status="absent" if isinstance(error, Absent) else "unreadable", reason=str(error))
-                    )
-                else:
-                    failures.append(None)
+            for item in _ahead(attempt, [turn for dialogue in dialogues for turn in dialogue], readers):
+                failures.append(item if isinstance(item, Row) else None)
+                if not isinstance(item, Row):
                     yield item
 
         results = iter(list(compute(readable())))
         return [failure or Row(next(results)) for failure in failures]
 
     return extract
+
+
+def _ahead(work: Callable[[Turn], T], turns: Sequence[Turn], threads: int) -> Iterator[T]:
+    if threads == 1:
+        yield from map(work, turns)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        started: deque[Future[T]] = deque()
+        for turn in turns:
+            started.append(pool.submit(work, turn))
+            if len(started) > LOOKAHEAD * threads:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -23,7 +23,7 @@ class FaceCnn3d(Extractor):
     size: int = Field(112, ge=32)
 
     upstream_kinds: ClassVar = ("faces", "speaker_faces")
-    batch_sizes: ClassVar = (4, 32)
+    batch_sizes: ClassVar = (4, 64)
 
     def load(self, runtime: Runtime) -> Extract:
         from erc_platform.extractors.image_encoder import ImageEncoder
@@ -37,4 +37,4 @@ class FaceCnn3d(Extractor):
             places = np.linspace(0, len(crops) - 1, self.frames).round().astype(int)
             return np.stack([decode_crop(crops[place], self.size) for place in places])
 
-        return per_turn(read, lambda clips: ({"values": vector} for vector in encode(clips)))
+        return per_turn(read, lambda clips: ({"values": vector} for vector in encode(clips)), runtime.readers)

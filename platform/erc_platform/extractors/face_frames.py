@@ -21,6 +21,7 @@ class FaceFrames(Extractor):
 
     upstream_kinds: ClassVar = ("faces", "speaker_faces")
     columns: ClassVar = {"values": SEQUENCE}
+    batch_sizes: ClassVar = (16, 256)
 
     def load(self, runtime: Runtime) -> Extract:
         from erc_platform.extractors.image_encoder import ImageEncoder
@@ -28,9 +29,19 @@ class FaceFrames(Extractor):
 
         encode = ImageEncoder(load_timm(runtime.models["model"]), runtime)
 
-        def compute(items: Iterator[list[bytes]]) -> Iterator[dict[str, Any]]:
-            clips = list(items)
-            vectors = encode(decode_crop(jpeg, self.size) for crops in clips for jpeg in crops)
-            return ({"values": np.stack([next(vectors) for _ in crops])} for crops in clips)
+        def compute(clips: Iterator[list[np.ndarray]]) -> Iterator[dict[str, Any]]:
+            counts: list[int] = []
 
-        return per_turn(lambda turn: turn.upstream.columns["crops"], compute)
+            def crops() -> Iterator[np.ndarray]:
+                for clip in clips:
+                    counts.append(len(clip))
+                    yield from clip
+
+            vectors = iter(list(encode(crops())))
+            return ({"values": np.stack([next(vectors) for _ in range(count)])} for count in counts)
+
+        return per_turn(
+            lambda turn: [decode_crop(jpeg, self.size) for jpeg in turn.upstream.columns["crops"]],
+            compute,
+            runtime.readers,
+        )

@@ -70,7 +70,8 @@ class Faces(Extractor):
     }
     # A box that moves by a pixel changes its crop and all that is computed from it.
     uses_bf16: ClassVar = False
-    batch_sizes: ClassVar = (4, 32)
+    batch_sizes: ClassVar = (2, 32)
+    shard_rows: ClassVar = 8
 
     def models(self) -> dict[str, str]:
         detector = {} if self.crop == "frame" else {"model": self.model or DETECTOR_MODELS[self.detector]}
@@ -83,9 +84,13 @@ class Faces(Extractor):
     def load(self, runtime: Runtime) -> Extract:
         if self.crop == "tracks":
             find, embedder = self.load_recognition(runtime)
-            return per_turn(lambda turn: self._tracked(turn, find, embedder, runtime.batch_size), lambda rows: rows)
+            return per_turn(
+                lambda turn: self._tracked(turn, find, embedder, runtime.batch_size), lambda rows: rows, runtime.readers
+            )
         find = _whole_frames if self.crop == "frame" else self._load_detector(runtime)
-        return per_turn(lambda turn: self._untracked(turn, find, runtime.batch_size), lambda rows: rows)
+        return per_turn(
+            lambda turn: self._untracked(turn, find, runtime.batch_size), lambda rows: rows, runtime.readers
+        )
 
     def _load_detector(self, runtime: Runtime) -> Find:
         return load_detector(self.detector, runtime, self.detect_size, self.threshold)

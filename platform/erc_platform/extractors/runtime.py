@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Precision = Literal["fp32", "bf16"]
+CPU_INFO = Path("/proc/cpuinfo")
 M = TypeVar("M", bound="nn.Module")
 
 
@@ -28,14 +29,13 @@ def usable(device: str) -> str:
 
 def best_precision(device: str) -> Precision:
     """bf16 where the hardware has instructions for it; emulated, it is slower than fp32."""
-    import torch
-
     if device == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        capabilities = torch.cpu.get_capabilities()
-        native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return "bf16" if native else "fp32"
+        import torch
+
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    # torch knows this too, but takes seconds to import.
+    flags = CPU_INFO.read_text().split() if CPU_INFO.exists() else []
+    return "bf16" if "avx512_bf16" in flags or "amx_bf16" in flags else "fp32"
 
 
 @dataclass
@@ -46,15 +46,22 @@ class Runtime:
     precision: Precision = "fp32"
     batch_size: int = 16
     """It may be lowered between calls, so extractors read it each time."""
+    readers: int = 1
+    """Threads that decode clips. With more than one, they run ahead of the network."""
 
     def place(self, network: M) -> M:
         """On the device, for inference, with image convolutions channels-last."""
         import torch
 
+        from erc_platform.extractors.networks.halved import halve
+
         for module in network.modules():
             if isinstance(module, torch.nn.Conv2d):
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
-        return network.eval().requires_grad_(False).to(self.device)
+        network.eval().requires_grad_(False)
+        if self.precision == "bf16":
+            halve(network, self.device)
+        return network.to(self.device)
 
     @contextmanager
     def inference(self) -> Iterator[None]:
@@ -67,8 +74,14 @@ class Runtime:
         """Byte images [..., H, W, 3] to (value - mean) / std as [N, 3, ..., H, W], channels-last in memory."""
         import torch
 
-        values = torch.from_numpy(np.stack(images)).to(self.device).float()
-        return ((values - values.new_tensor(mean)) / values.new_tensor(std)).movedim(-1, 1)
+        # Bytes are a quarter of the floats to send, and from pinned memory they go while the GPU works.
+        staged = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=self.device == "cuda")
+        np.stack(images, out=staged.numpy())
+        values = staged.to(self.device, non_blocking=True).float()
+        # Along whole rows, which is several times faster than along three channels.
+        shift, scale = (values.new_tensor(each).repeat(values.shape[-2]) for each in (mean, std))
+        values.flatten(-2).sub_(shift).div_(scale)
+        return values.movedim(-1, 1)
 
 
 def to_numpy(values: Tensor) -> np.ndarray:

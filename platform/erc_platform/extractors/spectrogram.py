@@ -25,6 +25,7 @@ class Spectrogram(Extractor):
     max_seconds: PositiveFloat = 30
 
     reads: ClassVar = ("audio",)
+    batch_sizes: ClassVar = (8, 256)
 
     def decibels(self, samples: np.ndarray) -> np.ndarray:
         """[frequencies, frames], relative to full scale. A sound shorter than one window is padded."""
@@ -52,4 +53,5 @@ class Spectrogram(Extractor):
         return per_turn(
             lambda turn: self.picture(read_audio(turn.segment("audio"), self.max_seconds)),
             lambda pictures: ({"values": vector} for vector in encode(pictures)),
+            runtime.readers,
         )

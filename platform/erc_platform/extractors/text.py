@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import PositiveInt
 
-from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row, batched
+from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row
 from erc_platform.extractors.runtime import Runtime, to_numpy
 from erc_platform.weights import Weights
 
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 Context = Literal["utterance", "dialogue"]
 Pooling = Literal["mean", "first"]
-TURNS_TO_A_PASSAGE = 8
-"""Roughly; a batch size counts utterances."""
+TOKENS_TO_AN_ITEM = 16
+"""A batch size counts utterances of about the usual length."""
 
 
 class TextEncoder(Extractor):
@@ -30,7 +30,7 @@ class TextEncoder(Extractor):
     """How many of the last hidden layers are averaged."""
     max_tokens: PositiveInt = 256
 
-    batch_sizes: ClassVar = (32, 256)
+    batch_sizes: ClassVar = (32, 1024)
 
     def load_encoder(
         self, runtime: Runtime, context: Context, pooling: Pooling
@@ -45,10 +45,9 @@ class TextEncoder(Extractor):
             raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
 
         def vectors(dialogues: Dialogues) -> list[np.ndarray]:
-            size = runtime.batch_size if context == "utterance" else max(runtime.batch_size // TURNS_TO_A_PASSAGE, 1)
             passages = [passage for turns in dialogues for passage in reader.passages(turns, context)]
             found: dict[Passage, Sequence[np.ndarray]] = {}
-            for group in batched(sorted(set(passages), key=lambda p: (sum(map(len, p)), p)), size):
+            for group in _by_tokens(set(passages), runtime.batch_size * TOKENS_TO_AN_ITEM):
                 batch = collate([passage_batch(passage) for passage in group]).to(network.device)
                 with runtime.inference():
                     rows = iter(to_numpy(encode(network, batch, self.layers, pooling)))
@@ -56,6 +55,18 @@ class TextEncoder(Extractor):
             return [vector for passage in passages for vector in found[passage]]
 
         return vectors
+
+
+def _by_tokens(passages: Iterable[Passage], most: int) -> Iterator[list[Passage]]:
+    """Batches of similar lengths, each with at most so many tokens once it is padded."""
+    group: list[Passage] = []
+    for length, passage in sorted((sum(map(len, passage)), passage) for passage in passages):
+        if group and (len(group) + 1) * length > most:
+            yield group
+            group = []
+        group.append(passage)
+    if group:
+        yield group
 
 
 class Text(TextEncoder):
@@ -66,7 +77,7 @@ class Text(TextEncoder):
     """By default as Weights were trained, or else the mean of the utterance's tokens."""
 
     version: ClassVar = 2
-    shard_rows: ClassVar = 512
+    shard_rows: ClassVar = 1024
 
     @property
     def fields(self) -> tuple[str, ...]:

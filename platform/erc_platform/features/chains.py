@@ -10,7 +10,7 @@ from erc_platform.corpora.manifest import Dialogue
 from erc_platform.features.identity import Method
 from erc_platform.features.plan import Pass, shards
 
-GPU_SHARD_FACTOR = 4
+GPU_SHARD_FACTOR = 8
 
 Shard = list[tuple[int, list[Dialogue]]]
 """In order, the place of a feature within its chain, and the dialogues that lack it."""
@@ -35,11 +35,18 @@ class Chain:
         return sum(model.size for method in self.methods for model in method.models.values())
 
     @property
+    def shard_rows(self) -> int:
+        return min(method.extractor.shard_rows for method in self.methods)
+
+    @property
     def dialogues(self) -> list[Dialogue]:
         return list({d[0].dialogue_id: d for step in self.passes for d in step.todo}.values())
 
     def shards(self, actors: int, on_gpu: bool) -> list[Shard]:
-        size = min(method.extractor.shard_rows for method in self.methods) * (GPU_SHARD_FACTOR if on_gpu else 1)
+        size = self.shard_rows * (GPU_SHARD_FACTOR if on_gpu else 1)
+        # As many for each actor, and the longest dialogues first, so that all of them end together.
+        rows = sum(map(len, dialogues := sorted(self.dialogues, key=len, reverse=True)))
+        size = math.ceil(rows / (actors * math.ceil(rows / size / actors)))
         lacking = [{d[0].dialogue_id for d in step.todo} for step in self.passes]
         return [
             [
@@ -47,7 +54,7 @@ class Chain:
                 for place, ids in enumerate(lacking)
                 if (todo := [d for d in group if d[0].dialogue_id in ids])
             ]
-            for group in shards(self.dialogues, min(size, math.ceil(sum(map(len, self.dialogues)) / actors)))
+            for group in shards(dialogues, size)
         ]
 
 
@@ -59,4 +66,5 @@ def chains(passes: Sequence[Pass]) -> list[Chain]:
         while root.upstream:
             root = root.upstream
         groups.setdefault(root.folder, {}).setdefault(step.method.folder, step)
-    return [Chain(tuple(group.values())) for group in groups.values()]
+    # The slowest go first, and the quick ones fill the gaps at the end.
+    return sorted((Chain(tuple(group.values())) for group in groups.values()), key=lambda chain: chain.shard_rows)

@@ -16,6 +16,9 @@ from erc_platform.features.identity import Method
 from erc_platform.features.quarantine import harmful
 from erc_platform.features.store import Store
 
+GPU_READERS = 3
+"""On a CPU they would only take turns with the network."""
+
 
 class LoadedMethod:
     """A feature with its models in memory."""
@@ -24,7 +27,7 @@ class LoadedMethod:
         self.method = method
         paths = {field: model.on_this_node() for field, model in method.models.items()}
         size = batch_size or method.extractor.batch_sizes[device == "cuda"]
-        self.runtime = Runtime(paths, device, method.precision, size)
+        self.runtime = Runtime(paths, device, method.precision, size, GPU_READERS if device == "cuda" else 1)
         with loading(method.name, method.extractor.kind, [model.name for model in method.models.values()]):
             self.extract = method.extractor.load(self.runtime)
 

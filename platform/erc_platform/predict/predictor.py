@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ from erc_platform.predict.inputs import read_input, require_named_files
 from erc_platform.predict.speakers import Compute, choose_speakers
 from erc_platform.runs import Run, runs_in
 from erc_platform.sweeps.record import RECORD, WINNER
-from erc_platform.training.data import to_batch
+from erc_platform.training.data import padded, to_batch
 from erc_platform.training.steps import probabilities
 
 SHARD_ROWS = 64
@@ -134,14 +135,14 @@ class Predictor:
         batches, missing = [], []
         for index, dialogue in enumerate(dialogues):
             own = {name: rows[name][index] for name in self._shapes}
-            tables = {name: to_table(self._features[name], dialogue, own[name]) for name in own}
-            batches.append(to_batch(dialogue, tables, self._shapes, labels=()))
+            arrays = {n: padded(to_table(self._features[n], dialogue, own[n]), self._shapes[n]) for n in own}
+            batches.append(to_batch(dialogue, arrays, labels=()))
             missing += [
                 "; ".join(f"{name}: {own[name][turn].reason}" for name in own if own[name][turn].status != "ok")
                 for turn in range(len(dialogue))
             ]
         shares = probabilities(self._model, batches, len(self.labels)).numpy()
-        table = pa.Table.from_pylist([vars(u) for dialogue in dialogues for u in dialogue], ABOUT)
+        table = pa.Table.from_pylist([asdict(u) for dialogue in dialogues for u in dialogue], ABOUT)
         table = table.append_column("predicted", pa.array(np.array(self.labels, object)[shares.argmax(axis=1)]))
         for label, column in zip(self.labels, calibrated(shares, self.run.temperature).T, strict=True):
             table = table.append_column(f"p_{label}", pa.array(column))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,33 +11,47 @@ import torch
 from erc_models.batch import UNLABELLED, Batch, Feature
 from erc_models.config import FeatureShape
 from erc_platform.corpora.manifest import Dialogue
+from erc_platform.digests import digest
 from erc_platform.training.experiment import Experiment
+from erc_platform.training.shared_arrays import Padded, shared
+
+SHARED_FROM_BYTES = 2**27
+USUAL_STEPS = 16
+"""Of a sequence, for a guess at its size."""
 
 
 def load_split(experiment: Experiment, split: str) -> list[Batch]:
-    shapes, dialogues = experiment.shapes, experiment.manifest.split(split).dialogues
-    features = [experiment.store.read_each(experiment.methods[name], dialogues) for name in shapes]
+    dialogues = experiment.manifest.split(split).dialogues
+    features = [_load(experiment, shape, dialogues) for shape in experiment.shapes.values()]
     return [
-        to_batch(dialogue, dict(zip(shapes, tables, strict=True)), shapes, experiment.manifest.labels)
-        for dialogue, *tables in zip(dialogues, *features, strict=True)
+        to_batch(dialogue, dict(zip(experiment.shapes, arrays, strict=True)), experiment.manifest.labels)
+        for dialogue, *arrays in zip(dialogues, *features, strict=True)
     ]
 
 
-def to_batch(
-    dialogue: Dialogue, tables: Mapping[str, pa.Table], shapes: Mapping[str, FeatureShape], labels: Sequence[str]
-) -> Batch:
+def _load(experiment: Experiment, shape: FeatureShape, dialogues: Sequence[Dialogue]) -> list[Padded]:
+    method = experiment.methods[shape.name]
+
+    def read() -> Iterator[Padded]:
+        return (padded(table, shape) for table in experiment.store.read_each(method, dialogues))
+
+    if 4 * sum(map(len, dialogues)) * shape.size * (USUAL_STEPS if shape.sequence else 1) <= SHARED_FROM_BYTES:
+        return list(read())
+    return shared(digest([experiment.store.uri, method.folder, list(map(method.stem, dialogues))]), shape.size, read)
+
+
+def to_batch(dialogue: Dialogue, arrays: Mapping[str, Padded], labels: Sequence[str]) -> Batch:
     """A row whose label is not among `labels` is only context."""
-    features = {name: _to_feature(tables[name], shape) for name, shape in shapes.items()}
     speakers = list(dict.fromkeys(u.speaker for u in dialogue))
     return Batch(
-        features,
+        {name: Feature(*map(torch.from_numpy, pair)) for name, pair in arrays.items()},
         turns=torch.ones(1, len(dialogue), dtype=torch.bool),
         speakers=torch.tensor([speakers.index(u.speaker) for u in dialogue]),
         labels=torch.tensor([labels.index(u.label) if u.label in labels else UNLABELLED for u in dialogue]),
     )
 
 
-def _to_feature(table: pa.Table, shape: FeatureShape) -> Feature:
+def padded(table: pa.Table, shape: FeatureShape) -> Padded:
     """A row that is not `ok` has null values, and so no steps."""
     column = table["values"].combine_chunks()
     if shape.sequence:
@@ -49,4 +63,4 @@ def _to_feature(table: pa.Table, shape: FeatureShape) -> Feature:
     values[mask] = flat.to_numpy().reshape(-1, shape.size)
     if "mask" in table.column_names:
         mask[mask] = table["mask"].combine_chunks().flatten().to_numpy(zero_copy_only=False)
-    return Feature(torch.from_numpy(values), torch.from_numpy(mask))
+    return values, mask

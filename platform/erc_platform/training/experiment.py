@@ -39,6 +39,12 @@ class Experiment:
         settings = self.recipe.model_dump(mode="json", include={"inputs", "model", "train"})
         return digest([settings, self.data_identity])
 
+    def with_recipe(self, recipe: Recipe) -> Experiment:
+        """For a recipe with the same inputs. What is known of the data is kept: it takes an epoch to work out."""
+        other = replace(self, recipe=recipe)
+        vars(other).update(data_identity=self.data_identity, shapes=self.shapes)
+        return other
+
     def without_test(self) -> Experiment:
         """What training workers and trials are given, so that no choice can depend on the test split."""
         return replace(self, manifest=self.manifest.without_test())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 import sys
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -17,15 +15,6 @@ from erc_models.losses import focal_loss
 from erc_platform.errors import UserError, is_out_of_memory
 
 EVALUATION_BATCH = 32
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, so on a CPU every step would fault its gradients' pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 class Parts:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import warnings
 import zipfile
+from functools import lru_cache
 from pathlib import Path
 
 import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import nms
+from torchvision.ops import batched_nms
 
 from erc_platform.errors import UserError
 
@@ -72,17 +73,17 @@ class RetinaFace(nn.Module):
     def detect(self, pixels: Tensor, threshold: float) -> list[Tensor]:
         """For each picture, its faces [F, 15] by falling score: left, top, right, bottom, five (x, y), the score."""
         offsets, scores, landmarks = self(pixels)
-        anchors = _anchors(pixels.shape[2], pixels.shape[3], pixels.device)
-        faces = []
-        for index, found in enumerate(scores >= threshold):
-            centres, sizes = anchors[found, :2], anchors[found, 2:]
-            offset, score = offsets[index, found], scores[index, found]
-            middle = centres + offset[:, :2] * CENTRE_VARIANCE * sizes
-            half = sizes * (offset[:, 2:] * SIZE_VARIANCE).exp() / 2
-            boxes = torch.cat([middle - half, middle + half], dim=1)
-            points = centres.repeat(1, 5) + landmarks[index, found] * CENTRE_VARIANCE * sizes
-            faces.append(torch.cat([boxes, points, score[:, None]], dim=1)[nms(boxes, score, OVERLAP)])
-        return faces
+        picture, anchor = (scores >= threshold).nonzero(as_tuple=True)
+        centres, sizes = _anchors(pixels.shape[2], pixels.shape[3], pixels.device)[anchor].split([2, 1], dim=1)
+        offset, score = offsets[picture, anchor], scores[picture, anchor]
+        middle = centres + offset[:, :2] * CENTRE_VARIANCE * sizes
+        half = sizes * (offset[:, 2:] * SIZE_VARIANCE).exp() / 2
+        boxes = torch.cat([middle - half, middle + half], dim=1)
+        points = centres.repeat(1, 5) + landmarks[picture, anchor] * CENTRE_VARIANCE * sizes
+        # The whole batch is suppressed on the device, and only the survivors leave it.
+        kept = batched_nms(boxes.double(), score.double(), picture, OVERLAP)
+        faces, picture = torch.cat([boxes, points, score[:, None]], dim=1)[kept].cpu(), picture[kept].cpu()
+        return [faces[picture == index] for index in range(len(pixels))]
 
 
 class MobileNet(RetinaFace):
@@ -116,7 +117,7 @@ class MobileNet(RetinaFace):
             levels = (head(x).permute(0, 2, 3, 1) for head, x in zip(heads, maps, strict=True))
             return torch.cat([level.reshape(len(level), -1, width) for level in levels], dim=1)
 
-        scores = gather(self.score_heads, 2).softmax(dim=-1)[..., 1]
+        scores = gather(self.score_heads, 2).diff()[..., 0].sigmoid()
         return gather(self.box_heads, 4), scores, gather(self.landmark_heads, 10)
 
 
@@ -153,6 +154,7 @@ def _unzipped(path: Path) -> Path | io.BytesIO:
     return path
 
 
+@lru_cache(8)
 def _anchors(height: int, width: int, device: torch.device) -> Tensor:
     """[A, 3]: each square anchor's x, y and side, in pixels."""
     levels = []

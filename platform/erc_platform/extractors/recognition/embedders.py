@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from threading import Lock
 from typing import Literal
 
 import numpy as np
@@ -77,9 +78,13 @@ def _sface(runtime: Runtime) -> Embedder:
     import cv2
 
     network = cv2.FaceRecognizerSF.create(str(runtime.models["embedder_model"]), "")
-    return Embedder(
-        SFACE_POINTS, 112, lambda faces: unit(np.concatenate([network.feature(face) for face in faces])), runtime
-    )
+    alone = Lock()
+
+    def describe(faces: list[np.ndarray]) -> np.ndarray:
+        with alone:  # OpenCV's network holds its input.
+            return unit(np.concatenate([network.feature(face) for face in faces]))
+
+    return Embedder(SFACE_POINTS, 112, describe, runtime)
 
 
 def _dlib(runtime: Runtime) -> Embedder:

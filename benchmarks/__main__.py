@@ -1,0 +1,28 @@
+"""python -m benchmarks [NAME ...] --data MELD [--text MELD]"""
+
+import argparse
+import os
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+NAMES = ("media", "text", "commonsense", "ssean_epoch", "overheads", "memory")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; by default all")
+    parser.add_argument("--data", type=Path, required=True, help="MELD with clips, or a part of it")
+    parser.add_argument("--text", type=Path, help="all of MELD's CSV files, if --data is only a part")
+    parser.add_argument("--clips", type=int, default=100, help="about how many clips `media` takes")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"{unknown.pop()} is not one of {', '.join(NAMES)}")
+    options.text = options.text or options.data
+    os.environ.pop("RAY_ADDRESS", None)
+    for name in options.names or NAMES:
+        with tempfile.TemporaryDirectory(prefix="erc-bench-") as folder:
+            import_module(f"benchmarks.{name}").run(options, Path(folder))
+
+
+main()

@@ -1,0 +1,97 @@
+"""Times a command in a process of its own, and samples its memory."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from erc_platform import console
+
+CORES = len(os.sched_getaffinity(0))
+ERC = [sys.executable, "-m", "erc_platform"]
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+SAMPLE_SECONDS = 3
+"""Reading every process's memory map is work too."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    memory: float
+    """The peak over all its processes, in GB, with shared pages counted once."""
+    driver: float
+    """The peak of the first process alone."""
+    output: str
+
+
+def measured(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Cost:
+    with tempfile.TemporaryFile("w+") as log:
+        began, memory, driver = time.perf_counter(), 0, 0
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=log, stderr=log, env=os.environ | dict(environment or {})
+        )
+        while process.returncode is None:
+            with suppress(subprocess.TimeoutExpired, psutil.Error):
+                parent = psutil.Process(process.pid)
+                driver = max(driver, parent.memory_info().rss)
+                memory = max(memory, sum(map(_share, [parent, *parent.children(recursive=True)])))
+                process.wait(SAMPLE_SECONDS)
+            process.poll()
+        seconds = time.perf_counter() - began
+        log.seek(0)
+        if process.returncode:
+            raise SystemExit(f"{' '.join(map(str, command))} failed:\n{log.read()}")
+        return Cost(seconds, memory / 1e9, driver / 1e9, log.read())
+
+
+def _share(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        return process.memory_full_info().pss
+    return 0
+
+
+def calling(function: Callable[..., object], *arguments: object) -> Cost:
+    """A function of strings, with one thread to a process."""
+    code = f"import sys, {function.__module__} as module; module.{function.__name__}(*sys.argv[1:])"
+    return measured([sys.executable, "-c", code, *arguments], ONE_THREAD)
+
+
+def compare(title: str, costs: Mapping[str, tuple[Cost, Cost]], floor: Cost) -> None:
+    """Each contender has its cost on the whole input and on a token one, which is its start."""
+    warm = {name: whole.seconds - start.seconds for name, (whole, start) in costs.items()}
+    least = float(floor.output.split()[-1])
+    rows = [
+        [
+            name,
+            f"{whole.seconds:.1f}",
+            f"{costs['scripts'][0].seconds / whole.seconds:.2f}",
+            f"{start.seconds:.1f}",
+            f"{warm[name]:.1f}",
+            f"{warm['scripts'] / warm[name]:.2f}",
+            f"{warm[name] / least:.2f}",
+            f"{whole.memory:.1f}",
+        ]
+        for name, (whole, start) in costs.items()
+    ]
+    rows.append(["floor", "", "", "", f"{least:.1f}", f"{warm['scripts'] / least:.2f}", "1.00", f"{floor.memory:.1f}"])
+    header = ["", "cold, s", "x scripts", "start, s", "once started, s", "x scripts", "/ floor", "peak GB"]
+    console.table(f"{title}, on {CORES} cores", header, rows)
+
+
+def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    first, second = (np.asarray(each, float) for each in (first, second))
+    return (first * second).sum(axis=-1) / np.linalg.norm(first, axis=-1) / np.linalg.norm(second, axis=-1)
+
+
+def require_agreement(name: str, found: Sequence[float]) -> bool:
+    console.say(f"{name}: the cosine with fp32 is {min(found):.5f} at least, and {np.mean(found):.5f} on average")
+    return min(found) >= 0.999

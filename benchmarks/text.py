@@ -1,0 +1,87 @@
+"""roberta-base's features of all MELD's text."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contenders import best_batch, in_pool, planned, race
+from benchmarks.measure import CORES, calling, compare, cosines, require_agreement
+from erc_platform.allocator import keep_freed_memory
+from erc_platform.corpora import load_corpus
+from erc_platform.corpora.manifest import Dialogue
+from erc_platform.extractors.contract import batched
+from erc_platform.extractors.runtime import Precision, Runtime
+from erc_platform.features.store import Store
+
+
+def run(options: Namespace, folder: Path) -> None:
+    (recipe := folder / "text.yaml").write_text("extends: m2er-text-small")
+    corpus = load_corpus(options.text)
+    costs = race(
+        recipe, corpus, replace(corpus, dialogues=tuple(d[:1] for d in corpus.dialogues[:CORES])), scripts, folder
+    )
+    places = [str(recipe), str(folder / "whole" / "data.parquet"), str(folder / "whole" / "store")]
+    compare(f"{sum(map(len, corpus.dialogues)):,} utterances", costs, calling(floor, *places))
+    method, found = planned(*places)[1]["text"].method, []
+    for dialogue, table in zip(corpus.dialogues, Store(places[2]).read_each(method, corpus.dialogues), strict=True):
+        plain = [np.load(folder / "whole" / "scripts" / f"{u.dialogue_id}-{u.utterance_id}.npy") for u in dialogue]
+        found += cosines(table["values"].to_pylist(), np.stack(plain)).tolist()
+    if not require_agreement("text", found):
+        raise SystemExit("The outputs do not agree.")
+
+
+@cache
+def _load(folder: Path) -> tuple[Any, Any]:
+    from transformers import AutoModel, AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).eval()
+
+
+def scripts(recipe: str, data: str, store: str, out: str) -> None:
+    """In fp32, an utterance at a time."""
+    manifest, passes = planned(recipe, data, store)
+    in_pool(_script, [(passes["text"].method.models["model"].path, d, out) for d in manifest.dialogues])
+
+
+def _script(folder: Path, dialogue: Dialogue, out: str) -> None:
+    import torch
+
+    tokenizer, network = _load(folder)
+    for u in dialogue:
+        with torch.no_grad():
+            layers = network(**tokenizer(u.text, return_tensors="pt"), output_hidden_states=True).hidden_states
+        np.save(f"{out}/{u.dialogue_id}-{u.utterance_id}.npy", torch.cat(layers[-4:]).mean(dim=(0, 1)).numpy())
+
+
+def floor(recipe: str, data: str, store: str) -> None:
+    """Each distinct text once, with no padding. Prints the cores' mean time."""
+    manifest, passes = planned(recipe, data, store)
+    method, texts = passes["text"].method, sorted({u.text for u in manifest})
+    shares = [(method.models["model"].path, method.precision, texts[core::CORES]) for core in range(CORES)]
+    print(np.mean(in_pool(_floor, shares)))
+
+
+def _floor(folder: Path, precision: Precision, texts: list[str]) -> float:
+    import torch
+
+    keep_freed_memory()
+    (tokenizer, network), runtime = _load(folder), Runtime(precision=precision)
+    runtime.place(network)
+    rows = sorted(tokenizer(texts)["input_ids"], key=len)
+    with runtime.inference():
+        tokens = 16 * best_batch(lambda size: network(torch.full((size, 16), 9)), (16, 32, 64, 128))
+        batches = [
+            torch.tensor(b) for length, group in groupby(rows, len) for b in batched(group, max(tokens // length, 1))
+        ]
+        began = time.perf_counter()
+        for batch in batches:
+            network(batch)
+    return time.perf_counter() - began

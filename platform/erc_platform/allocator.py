@@ -1,0 +1,13 @@
+"""Settings of the C allocator, for processes that do nothing but run networks."""
+
+import ctypes
+import platform
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so on a CPU every step would fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
