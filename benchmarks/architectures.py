@@ -72,7 +72,7 @@ def _vocabulary(folder: Path) -> None:
 
 
 def _timm(name: str, folder: Path) -> Path:
-    network = timm.create_model(name)
+    network: Any = timm.create_model(name)
     save_file(network.state_dict(), folder / "model.safetensors")
     settings = {key: network.pretrained_cfg[key] for key in ("mean", "std", "input_size", "classifier", "first_conv")}
     (folder / "config.json").write_text(

@@ -9,6 +9,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from erc_models.batch import Batch
 from erc_models.config import MODALITIES, Inputs, SSEANConfig
@@ -87,6 +88,21 @@ class Commonsense(nn.Module):
         )
 
 
+def _gate_inputs(cell: nn.GRUCell, batch: Batch, rows: Tensor) -> tuple[Tensor, ...]:
+    """By turn, the input's half of the gates [B, 3 size]: one product over real rows, and not one a padded turn."""
+    return batch.pad(F.linear(rows, cell.weight_ih, cell.bias_ih)).unbind(dim=1)
+
+
+def _advance(cell: nn.GRUCell, gate_inputs: Tensor, state: Tensor) -> Tensor:
+    """The rest of the cell's step."""
+    sizes = [2 * cell.hidden_size, cell.hidden_size]
+    (gates, candidate), (held_gates, held) = (
+        part.split(sizes, dim=-1) for part in (gate_inputs, F.linear(state, cell.weight_hh, cell.bias_hh))
+    )
+    reset, keep = (gates + held_gates).sigmoid().chunk(2, dim=-1)
+    return torch.lerp((candidate + reset * held).tanh(), state, keep)
+
+
 class SpeakerStates(nn.Module):
     """Eq. 4-6: one state per speaker per dialogue, under shared weights. Without `identity` all share one state."""
 
@@ -101,23 +117,23 @@ class SpeakerStates(nn.Module):
         speakers = batch.pad(batch.speakers) * self.identity
         dialogues = torch.arange(len(speakers), device=speakers.device)
         states = spoken.new_zeros(len(speakers), int(speakers.max()) + 1, self.speaker.hidden_size)
-        if heard is not None and has_heard is not None:
+        if self.listener is not None and heard is not None and has_heard is not None:
             next_speakers = batch.following(batch.speakers)
             has_next = batch.following(torch.ones_like(has_heard))
             listens = batch.pad(has_heard & has_next & (next_speakers != batch.speakers))
             listeners = batch.pad(next_speakers) * self.identity
-            heard_by_turn = batch.pad(heard).unbind(dim=1)
+            heard_by_turn = _gate_inputs(self.listener, batch, heard)
 
         outputs = []
         # Padding turns go on updating speaker 0, which is harmless: no real turn follows them.
-        for turn, said in enumerate(batch.pad(spoken).unbind(dim=1)):
+        for turn, said in enumerate(_gate_inputs(self.speaker, batch, spoken)):
             who = (dialogues, speakers[:, turn])
-            outputs.append(self.speaker(said, states[who]))
+            outputs.append(_advance(self.speaker, said, states[who]))
             states = states.index_put(who, outputs[-1])
             if self.listener is not None:
                 who = (dialogues, listeners[:, turn])
                 before = states[who]
-                after = self.listener(heard_by_turn[turn], before)
+                after = _advance(self.listener, heard_by_turn[turn], before)
                 states = states.index_put(who, torch.where(listens[:, turn, None], after, before))
         return torch.stack(outputs, dim=1)[batch.turns]
 

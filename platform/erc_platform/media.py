@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
@@ -151,7 +151,7 @@ class Frame:
     def picture(self, format: Literal["bgr24", "gray"] = "bgr24") -> np.ndarray:
         """Upright bytes, [H, W, 3] or [H, W]."""
         if format == "gray" and self.decoded.format.name in LUMA_FIRST:
-            luma = self.decoded.planes[0]
+            luma: Any = self.decoded.planes[0]
             picture = np.frombuffer(luma, np.uint8).reshape(-1, luma.line_size)[: luma.height, : luma.width]
         else:
             picture = self.converters[format].reformat(self.decoded, format=format, threads=1).to_ndarray()

@@ -70,7 +70,7 @@ class Faces(Extractor):
     }
     # A box that moves by a pixel changes its crop and all that is computed from it.
     uses_bf16: ClassVar = False
-    batch_sizes: ClassVar = (2, 32)
+    batch_sizes: ClassVar = (4, 32)
     shard_rows: ClassVar = 8
 
     def models(self) -> dict[str, str]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,19 @@ class Backbone:
     std: list[float]
 
 
+class _Uninitialised(TorchFunctionMode):
+    """Draws no random weights, which takes VGG16 seconds. timm refuses a checkpoint that does not replace them all."""
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
+            return args[0] if args else (kwargs or {})["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 def load_timm(folder: Path) -> Backbone:
     """Gives what the classifier would read: VGG16's second fully connected layer, DenseNet's pooled features."""
-    network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    with _Uninitialised():
+        network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
     settings = timm.data.resolve_model_data_config(network)
     return Backbone(network, [255 * v for v in settings["mean"]], [255 * v for v in settings["std"]])
 
