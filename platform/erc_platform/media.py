@@ -152,7 +152,7 @@ class Frame:
         """Upright bytes, [H, W, 3] or [H, W]."""
         if format == "gray" and self.decoded.format.name in LUMA_FIRST:
             luma: Any = self.decoded.planes[0]
-            picture = np.frombuffer(luma, np.uint8).reshape(-1, luma.line_size)[: luma.height, : luma.width]
+            picture: np.ndarray = np.frombuffer(luma, np.uint8).reshape(-1, luma.line_size)[: luma.height, : luma.width]
         else:
             picture = self.converters[format].reformat(self.decoded, format=format, threads=1).to_ndarray()
         picture = np.rot90(picture, round(self.decoded.rotation / 90))
