@@ -5,11 +5,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import erc, refusal
+from support import erc, read_frames, refusal
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_clip
-from erc_platform.media import read_audio, read_frames
+from erc_platform.media import read_audio
 
 # In the label file's order, which is by actor and not by time.
 TURNS = [("F000", 0.2, "neu"), ("F001", 1.0, "exc"), ("F002", 1.4, "xxx"), ("M000", 0.6, "fru"), ("M001", 1.6, "hap")]
