@@ -55,7 +55,7 @@ def test_a_default_and_the_same_value_written_out_are_one_setting():
         ("train.learning_rate=.nan", r"train\.learning_rate is NaN"),
         ("train.class_weights=heavy", r"train\.class_weights is \"heavy\": .*'inverse_sqrt'"),
         ("model.dropout=1.5", r"model: dropout must be"),
-        ("search.learning_rate=[1, 0.1]", r"search\.learning_rate is .*\[lowest, highest\]"),
+        ("search.space.train.learning_rate={low: 1, high: 0.1}", r"train\.learning_rate: low must be below high"),
         ("inputs.video=[faces]", r"inputs\.video cannot read 'faces'"),
         ("inputs.text=[]", r"inputs\.knowledge is one feature, for SSEAN with text"),
         ("features.knowledge.input=faces", r"features\.knowledge\.input is 'faces', not a feature of kind commonsense"),

@@ -115,6 +115,7 @@ def test_what_a_worker_refuses_reaches_the_user_as_one_message(data, recipe_file
     broken = shutil.copytree(models / "resnet", tmp_path / "broken")
     (broken / "model.safetensors").write_text("cut short")
     only = ["--only", "spectrogram", f"features.spectrogram.model={broken}"]
-    assert "broken does not load" in refusal("extract", recipe_file, "--data", corpus, "--store", store.uri, *only)
+    result = erc("extract", recipe_file, "--data", corpus, "--store", store.uri, *only)
+    assert result.exit_code == 2 and "broken does not load" in result.stderr.splitlines()[-1]
     result = erc("train", *data, "--out", tmp_path / "run", "train.learning_rate=1e30")
     assert result.exit_code == 2 and result.stderr.splitlines()[-1].startswith("Error: Training diverged")

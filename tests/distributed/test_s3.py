@@ -91,7 +91,7 @@ def test_a_corpus_in_a_bucket_gives_the_features_of_its_local_copy(s3, recipe_fi
 def test_a_wrong_bucket_or_key_gets_one_message(s3, recipe_file, corpus, tmp_path, monkeypatch):
     assert "s3://lab/nothing does not exist" in refusal("train", recipe_file, "--data", "s3://lab/nothing")
     assert "cannot be opened" in refusal("train", recipe_file, "--data", corpus, "--store", "ftp://lab/store")
-    assert "holds no finished run" in refusal("report", "s3://lab/nothing", "--out", tmp_path / "report.md")
+    assert "s3://lab/nothing is not a folder" in refusal("report", "s3://lab/nothing", "--out", tmp_path / "report.md")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
     for place in ("--data", "--store", "--out"):
         line = refusal("train", recipe_file, "--data", corpus, "--store", tmp_path, place, "s3://other/folder")

@@ -50,6 +50,7 @@ def write_system(folder, skill, seeds=3, dialogues=40, overrides=()):
         record = {
             "identity": str(seed),
             "corpus": "made-up",
+            "protocol": "",
             "labels": LABELS,
             "dialogues": {"dev": dialogues, "test": dialogues},
             "inputs": {"text": [{"name": "text", "size": 1}]},
