@@ -34,10 +34,10 @@ class Cost:
 
 
 def measured(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Cost:
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         began, memory, driver = time.perf_counter(), 0, 0
         process = subprocess.Popen(
-            list(map(str, command)), stdout=log, stderr=log, env=os.environ | dict(environment or {})
+            list(map(str, command)), stdout=output, stderr=log, env=os.environ | dict(environment or {})
         )
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired, psutil.Error):
@@ -48,9 +48,10 @@ def measured(command: Sequence[object], environment: Mapping[str, str] | None = 
             process.poll()
         seconds = time.perf_counter() - began
         log.seek(0)
+        output.seek(0)
         if process.returncode:
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{log.read()}")
-        return Cost(seconds, memory / 1e9, driver / 1e9, log.read())
+        return Cost(seconds, memory / 1e9, driver / 1e9, output.read())
 
 
 def _share(process: psutil.Process) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 
 from benchmarks.contenders import best_batch, in_pool, planned, race
 from benchmarks.measure import CORES, calling, compare, cosines, require_agreement
+from erc_platform import console
 from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import Utterance
@@ -50,7 +51,8 @@ def run(options: Namespace, folder: Path) -> None:
     places = [str(recipe), str(folder / "whole" / "data.parquet"), str(folder / "whole" / "store")]
     _, jobs = _jobs(*places)
     crops = sum(len(rows["speaker_faces"]["frames"] or ()) for _, rows in jobs)
-    compare(f"{len(jobs)} clips with {crops} speaker crops", costs, calling(floor, *places))
+    compare(f"{len(jobs)} clips with {crops} speaker crops", costs, least := calling(floor, *places))
+    console.say("\n".join(["The floor's parts, on each core:", *sorted(least.output.splitlines()[:-1])]))
     agreeing = [
         require_agreement(
             name,
@@ -173,7 +175,7 @@ def _floor(methods: dict[str, Method], jobs: list[Job]) -> float:
         segment: Any = utterance.segment("video")
         frames += sum(frame.number % 5 == 0 for frame in read_video(segment, 30))
         smile(read_audio(segment, 30), SAMPLE_RATE)
-    seconds = time.perf_counter() - began
+    print(f"decoding and openSMILE: {(seconds := time.perf_counter() - began):.1f} s")
 
     embedded = sum(np.bincount(rows["faces"]["tracks"] or [0]).clip(max=EMBEDDED).sum() for _, rows in jobs)
     crops, paths = sum(len(rows["speaker_faces"]["frames"] or ()) for _, rows in jobs), _paths(methods["faces"])

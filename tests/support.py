@@ -77,6 +77,7 @@ def started(*command, log, env=None, cwd=None):
 
 def wait_until(condition, process, log):
     deadline = time.monotonic() + 300
-    while not condition():
+    while not (outcome := condition()):
         assert process.poll() is None and time.monotonic() < deadline, log.read_text()
         time.sleep(0.02)
+    return outcome

@@ -63,8 +63,7 @@ def with_three_kills(cluster, command, title, progress, log):
 
         def victim():
             before = progress()
-            wait_until(lambda: progress() > before + 1 and working(cluster, title), driver, log)
-            return working(cluster, title)
+            return wait_until(lambda: progress() > before + 1 and working(cluster, title), driver, log)
 
         victim()[1].kill()
         cluster.remove_node(victim()[0], allow_graceful=False)
