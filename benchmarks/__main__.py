@@ -20,9 +20,15 @@ def main() -> None:
         parser.error(f"{unknown.pop()} is not one of {', '.join(NAMES)}")
     options.text = options.text or options.data
     os.environ.pop("RAY_ADDRESS", None)
+    failures = []
     for name in options.names or NAMES:
         with tempfile.TemporaryDirectory(prefix="erc-bench-") as folder:
-            import_module(f"benchmarks.{name}").run(options, Path(folder))
+            try:
+                import_module(f"benchmarks.{name}").run(options, Path(folder))
+            except SystemExit as failure:  # The other comparisons are still worth their figures.
+                failures.append(f"{name}: {failure}")
+    if failures:
+        raise SystemExit("\n".join(failures))
 
 
 main()

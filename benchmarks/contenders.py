@@ -24,7 +24,10 @@ from erc_platform.recipe import load_recipe
 
 def in_pool(work: Callable[..., Any], items: Iterable[tuple]) -> list[Any]:
     with get_context("spawn").Pool(CORES) as pool:
-        return pool.starmap(work, items, chunksize=1)
+        results = pool.starmap(work, items, chunksize=1)
+        pool.close()
+        pool.join()
+    return results
 
 
 def planned(recipe: str, data: str, store: str) -> tuple[Manifest, dict[str, Pass]]:

@@ -94,5 +94,8 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def require_agreement(name: str, found: Sequence[float]) -> bool:
+    short = [place for place, cosine in enumerate(found) if not cosine >= 0.999]
     console.say(f"{name}: the cosine with fp32 is {min(found):.5f} at least, and {np.mean(found):.5f} on average")
-    return min(found) >= 0.999
+    if short:
+        console.say(f"{len(short)} of {len(found)} rows are under 0.999, the first of them at {short[:10]}")
+    return not short
