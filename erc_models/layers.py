@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from erc_models.batch import Batch
 from erc_models.config import FeatureShape
+from erc_models.kernels import Dropout, Linear
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
@@ -94,8 +95,8 @@ class ModalityProjection(nn.Module):
         super().__init__()
         readers = [FeatureReader(shape, frame_size) for shape in shapes]
         self.readers = nn.ModuleList(readers)
-        self.dropout = nn.Dropout(dropout)
-        self.linear = nn.Linear(sum(reader.size for reader in readers), size)
+        self.dropout = Dropout(dropout)
+        self.linear = Linear(sum(reader.size for reader in readers), size)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Vectors [N, size], zero where the modality is missing, and which are present [N]."""

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from erc_models.batch import Batch
 from erc_models.config import MODALITIES, Inputs, SSEANConfig
+from erc_models.kernels import Dropout, Linear, linear
 from erc_models.layers import ModalityProjection, Standardize, masked_softmax, over_turns
 
 SPEAKER_KEYS = slice(0, 4)
@@ -26,9 +27,9 @@ class EmotionBlock(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.value = nn.Linear(size, size, bias=False)
+        self.value = Linear(size, size, bias=False)
         self.attention_norm = nn.LayerNorm(size)
-        self.linear = nn.Linear(size, size)
+        self.linear = Linear(size, size)
         self.output_norm = nn.LayerNorm(size)
 
     def forward(self, u: Tensor) -> Tensor:
@@ -41,15 +42,15 @@ class Screening(nn.Module):
 
     def __init__(self, fact_size: int, size: int) -> None:
         super().__init__()
-        self.query = nn.Linear(fact_size, size, bias=False)
-        self.key = nn.Linear(size, size, bias=False)
-        self.value = nn.Linear(size, size, bias=False)
-        self.feed_forward = nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size))
+        self.query = Linear(fact_size, size, bias=False)
+        self.key = Linear(size, size, bias=False)
+        self.value = Linear(size, size, bias=False)
+        self.feed_forward = nn.Sequential(Linear(size, size), nn.ReLU(), Linear(size, size))
 
     def forward(self, fact: Tensor, candidates: Tensor, mask: Tensor) -> Tensor:
         """fact [N, fact_size], candidates [N, K, size] and mask [N, K] to [N, size]; zero with no candidate."""
         # q . (W_k c) = (q W_k) . c and sum(a W_v c) = W_v sum(a c): one product per utterance instead of K.
-        query = self.query(fact) @ self.key.weight
+        query = linear(self.query(fact), self.key.weight.T)
         scores = torch.einsum("nd,nkd->nk", query, candidates) / math.sqrt(query.shape[-1])
         chosen = torch.einsum("nk,nkd->nd", masked_softmax(scores, mask), candidates)
         return self.feed_forward(self.value(chosen)) * mask.any(dim=1, keepdim=True)
@@ -69,8 +70,8 @@ class Commonsense(nn.Module):
         super().__init__()
         (shape,) = inputs["knowledge"]
         self.standardize = Standardize(shape)
-        self.dropout = nn.Dropout(config.dropout)
-        self.linear = nn.Linear(shape.size, config.knowledge_size)
+        self.dropout = Dropout(config.dropout)
+        self.linear = Linear(shape.size, config.knowledge_size)
         self.speaker, self.listener = (
             Screening(config.text_size, config.knowledge_size) if config.screening else Unscreened() for _ in range(2)
         )
@@ -90,7 +91,7 @@ class Commonsense(nn.Module):
 
 def _gate_inputs(cell: nn.GRUCell, batch: Batch, rows: Tensor) -> tuple[Tensor, ...]:
     """By turn, the input's half of the gates [B, 3 size]: one product over real rows, and not one a padded turn."""
-    return batch.pad(F.linear(rows, cell.weight_ih, cell.bias_ih)).unbind(dim=1)
+    return batch.pad(linear(rows, cell.weight_ih, cell.bias_ih)).unbind(dim=1)
 
 
 def _advance(cell: nn.GRUCell, gate_inputs: Tensor, state: Tensor) -> Tensor:
@@ -156,9 +157,9 @@ class SSEAN(nn.Module):
                 m: nn.Sequential(
                     EmotionBlock(size),
                     EmotionBlock(size),
-                    nn.Linear(size, size),
+                    Linear(size, size),
                     nn.ReLU(),
-                    nn.Linear(size, config.emotion_size),
+                    Linear(size, config.emotion_size),
                 )
                 for m, size in sizes.items()
                 if m in modelled
@@ -177,8 +178,8 @@ class SSEAN(nn.Module):
             if speaker_size
             else None
         )
-        self.dropout = nn.Dropout(config.dropout)
-        self.classifier = nn.Linear(config.hidden_size, classes)
+        self.dropout = Dropout(config.dropout)
+        self.classifier = Linear(config.hidden_size, classes)
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits [N, classes]."""

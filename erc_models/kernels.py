@@ -1,0 +1,38 @@
+"""torch's linear layer and dropout, by quicker routes on a CPU. On a GPU they are torch's own."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+LARGE_PRODUCT = 10**8
+"""Multiplications. oneDNN compiles a kernel for each shape, which a smaller product would not repay."""
+LEVELS = 2**16
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch's default, MKL, has half of oneDNN's speed on AMD's cores."""
+    if HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) >= LARGE_PRODUCT:
+        return F.linear(x.flatten(0, -2).to_mkldnn(), weight, bias).to_dense().unflatten(0, x.shape[:-1])
+    return F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    """Decides for four values with each random number, so `p` is rounded down to a multiple of 1/65,536."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu):
+            return super().forward(x)
+        dropped = int(self.p * LEVELS)
+        bits = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype)
+        return x * draws.ge_(dropped - LEVELS // 2).mul_(LEVELS / (LEVELS - dropped))
