@@ -14,7 +14,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; by default all")
     parser.add_argument("--data", type=Path, required=True, help="MELD with clips, or a part of it")
     parser.add_argument("--text", type=Path, help="all of MELD's CSV files, if --data is only a part")
-    parser.add_argument("--clips", type=int, default=100, help="about how many clips `media` takes")
+    parser.add_argument("--clips", type=int, default=400, help="about how many clips `media` takes")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"{unknown.pop()} is not one of {', '.join(NAMES)}")

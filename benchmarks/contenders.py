@@ -11,7 +11,8 @@ from typing import Any
 from benchmarks.measure import CORES, ERC, Cost, calling, measured
 from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import MEDIA, Manifest, write_manifest
+from erc_platform.corpora.manifest import MEDIA, Manifest
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.extractors.runtime import best_precision
 from erc_platform.features.chains import Shard, chains
 from erc_platform.features.extraction import ShardWriter

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -40,9 +42,9 @@ def measured(command: Sequence[object], environment: Mapping[str, str] | None = 
             list(map(str, command)), stdout=output, stderr=log, env=os.environ | dict(environment or {})
         )
         while process.returncode is None:
-            with suppress(subprocess.TimeoutExpired, psutil.Error):
+            with suppress(subprocess.TimeoutExpired, psutil.Error, OSError):
                 parent = psutil.Process(process.pid)
-                driver = max(driver, parent.memory_info().rss)
+                driver = max(driver, _highest(parent))
                 memory = max(memory, sum(map(_share, [parent, *parent.children(recursive=True)])))
                 process.wait(SAMPLE_SECONDS)
             process.poll()
@@ -52,6 +54,12 @@ def measured(command: Sequence[object], environment: Mapping[str, str] | None = 
         if process.returncode:
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{log.read()}")
         return Cost(seconds, memory / 1e9, driver / 1e9, output.read())
+
+
+def _highest(process: psutil.Process) -> int:
+    """The kernel's own record, which misses no peak between two samples."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
 
 
 def _share(process: psutil.Process) -> int:
@@ -93,9 +101,11 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first * second).sum(axis=-1) / np.linalg.norm(first, axis=-1) / np.linalg.norm(second, axis=-1)
 
 
-def require_agreement(name: str, found: Sequence[float]) -> bool:
-    short = [place for place, cosine in enumerate(found) if not cosine >= 0.999]
-    console.say(f"{name}: the cosine with fp32 is {min(found):.5f} at least, and {np.mean(found):.5f} on average")
-    if short:
-        console.say(f"{len(short)} of {len(found)} rows are under 0.999, the first of them at {short[:10]}")
-    return not short
+def require_agreement(cosines_by_feature: Mapping[str, Sequence[float]]) -> None:
+    failures = []
+    for name, found in cosines_by_feature.items():
+        console.say(f"{name}: {len(found):,} cosines with fp32, lowest {min(found):.5f}, mean {np.mean(found):.5f}")
+        if short := [place for place, cosine in enumerate(found) if not cosine >= 0.999]:
+            failures.append(f"{len(short)} vectors of {name} have a cosine under 0.999, the first at {short[:10]}.")
+    if failures:
+        raise SystemExit(" ".join(failures))

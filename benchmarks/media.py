@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from benchmarks.measure import CORES, calling, compare, cosines, require_agreeme
 from erc_platform import console
 from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import Utterance
+from erc_platform.corpora.dialogues import Utterance
 from erc_platform.extractors.contract import batched
 from erc_platform.extractors.faces import JPEG_QUALITY, MOST_TRACKED, decode_crop
 from erc_platform.extractors.recognition.detectors import shrunk
@@ -53,21 +53,12 @@ def run(options: Namespace, folder: Path) -> None:
     crops = sum(len(rows["speaker_faces"]["frames"] or ()) for _, rows in jobs)
     compare(f"{len(jobs)} clips with {crops} speaker crops", costs, least := calling(floor, *places))
     console.say("\n".join(["The floor's parts, on each core:", *sorted(least.output.splitlines()[:-1])]))
-    agreeing = [
-        require_agreement(
-            name,
-            [
-                cosines(
-                    np.ravel(rows[name]["values"]), np.load(_file(folder / "whole" / "scripts", u, name)).ravel()
-                ).item()
-                for u, rows in jobs
-                if rows[name]["values"]
-            ],
-        )
-        for name in ("face_frames", "spectrogram", "compare")
-    ]
-    if not all(agreeing):
-        raise SystemExit("The outputs do not agree.")
+    found: dict[str, list[float]] = {"face_frames": [], "spectrogram": [], "compare": []}
+    for (utterance, rows), name in product(jobs, found):
+        if values := rows[name]["values"]:  # A cosine for each crop.
+            plain = np.load(_file(folder / "whole" / "scripts", utterance, name))
+            found[name] += cosines(np.atleast_2d(values), plain).tolist()
+    require_agreement(found)
 
 
 def _jobs(recipe: str, data: str, store: str) -> tuple[dict[str, Method], list[Job]]:

@@ -12,7 +12,7 @@ from benchmarks.contenders import planned
 from benchmarks.measure import CORES, ERC, measured
 from erc_platform import console
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import write_manifest
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.extractors.contract import Row
 from erc_platform.features.store import Store
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measure import ERC, measured
 from erc_platform import console
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import write_manifest
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.pretrained import locate
 
 

@@ -16,9 +16,9 @@ from benchmarks.contenders import best_batch, in_pool, planned, race
 from benchmarks.measure import CORES, calling, compare, cosines, require_agreement
 from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import Dialogue
+from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.extractors.contract import batched
-from erc_platform.extractors.runtime import Precision, Runtime
+from erc_platform.extractors.runtime import Runtime
 from erc_platform.features.store import Store
 
 
@@ -34,8 +34,7 @@ def run(options: Namespace, folder: Path) -> None:
     for dialogue, table in zip(corpus.dialogues, Store(places[2]).read_each(method, corpus.dialogues), strict=True):
         plain = [np.load(folder / "whole" / "scripts" / f"{u.dialogue_id}-{u.utterance_id}.npy") for u in dialogue]
         found += cosines(table["values"].to_pylist(), np.stack(plain)).tolist()
-    if not require_agreement("text", found):
-        raise SystemExit("The outputs do not agree.")
+    require_agreement({"text": found})
 
 
 @cache
@@ -65,18 +64,17 @@ def floor(recipe: str, data: str, store: str) -> None:
     """Each distinct text once, with no padding. Prints the cores' mean time."""
     manifest, passes = planned(recipe, data, store)
     method, texts = passes["text"].method, sorted({u.text for u in manifest})
-    shares = [(method.models["model"].path, method.precision, texts[core::CORES]) for core in range(CORES)]
-    print(np.mean(in_pool(_floor, shares)))
+    print(np.mean(in_pool(_floor, [(method, texts[core::CORES]) for core in range(CORES)])))
 
 
-def _floor(folder: Path, precision: Precision, texts: list[str]) -> float:
+def _floor(method: Any, texts: list[str]) -> float:
     import torch
 
     keep_freed_memory()
-    (tokenizer, network), runtime = _load(folder), Runtime(precision=precision)
-    runtime.place(network)
+    tokenizer, network = _load(method.models["model"].path)
+    method.extractor.place(network, Runtime(precision=method.precision))
     rows = sorted(tokenizer(texts)["input_ids"], key=len)
-    with runtime.inference():
+    with torch.inference_mode():
         tokens = 16 * best_batch(lambda size: network(torch.full((size, 16), 9)), (16, 32, 64, 128))
         batches = [
             torch.tensor(b) for length, group in groupby(rows, len) for b in batched(group, max(tokens // length, 1))

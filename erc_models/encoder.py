@@ -42,6 +42,12 @@ def encode(network: Any, batch: Batch, layers: int, pooling: str) -> Tensor:
     return torch.segment_reduce(states, "mean", lengths=counts)
 
 
+def layer_stack(network: Any) -> list[nn.Module]:
+    """From the lowest up. It is empty if the layers share their weights."""
+    depth = network.config.num_hidden_layers
+    return list(next((m for m in network.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), []))
+
+
 class UtteranceClassifier(nn.Module):
     """An encoder under a linear layer, for fine-tuning. Its embeddings and lowest layers stay as they are."""
 
@@ -51,11 +57,11 @@ class UtteranceClassifier(nn.Module):
         depth = network.config.num_hidden_layers
         if frozen_layers >= depth:
             raise ValueError(f"frozen_layers is {frozen_layers}, and the model has {depth} layers")
-        stack = next((m for m in network.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), None)
-        if stack is None:
+        if not (stack := layer_stack(network)):
             raise ValueError("its layers share their weights")
         network.requires_grad_(False)
-        stack[frozen_layers:].requires_grad_(True)
+        for layer in stack[frozen_layers:]:
+            layer.requires_grad_(True)
         self.head = nn.Sequential(nn.Dropout(0.1), nn.Linear(network.config.hidden_size, classes))
 
     def keep_all_attention(self) -> None:

@@ -12,7 +12,7 @@ from support import erc, read_frames, refusal
 from test_predict import assert_stored
 
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import write_manifest
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.features.store import Store
 from erc_platform.predict import Predictor
 from erc_platform.runs import Run

@@ -9,7 +9,8 @@ from support import refusal
 
 from erc_platform import weights
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import Manifest, Utterance
+from erc_platform.corpora.dialogues import Utterance
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
 from erc_platform.records import write_record
 from erc_platform.weights import Weights, seen_in

@@ -2,8 +2,11 @@
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class UserError(Exception):
@@ -41,6 +44,19 @@ def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
 def is_out_of_memory(error: BaseException) -> bool:
     """On a GPU. torch's allocator, cuBLAS and cuDNN each word it in their own way."""
     return any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
+
+
+def within_memory(work: Callable[[int], T], size: int, refusal: str) -> T:
+    """`work` at this size, halved for as long as a GPU runs out of memory."""
+    while True:
+        try:
+            return work(size)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            if size <= 1:
+                raise UserError(refusal) from error
+        size //= 2
 
 
 def disk_is_full(error: BaseException) -> bool:

@@ -26,9 +26,9 @@ def is_uri(location: object) -> bool:
 
 
 @cache
-def _bucket(root: str) -> tuple[fs.FileSystem, str]:
+def _bucket(root: str) -> fs.FileSystem:
     try:
-        return fs.FileSystem.from_uri(root)
+        return fs.FileSystem.from_uri(root)[0]
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{root} cannot be opened: {error}. Give a path or an s3:// URI.") from error
 
@@ -40,7 +40,7 @@ def file_system(location: str) -> tuple[fs.FileSystem, str]:
         return fs.LocalFileSystem(), rest or str(Path(location).expanduser().absolute())
     if "?" in rest.partition("/")[0] or "endpoint_override=" in rest:
         raise UserError(f"{location} has options. Leave them out, and set AWS_ENDPOINT_URL and AWS_REGION instead.")
-    return _bucket(f"{scheme.lower()}://{rest.partition('/')[0]}")[0], rest.rstrip("/")
+    return _bucket(f"{scheme.lower()}://{rest.partition('/')[0]}"), rest.rstrip("/")
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def listing(folder: str) -> dict[str, fs.FileInfo]:
         return {entry.base_name: entry for entry in system.get_file_info(fs.FileSelector(path, allow_not_found=True))}
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Remote:
     """A place in a bucket, with as much of `Path` as the corpus readers use. It is only ever read."""
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from erc_platform.errors import UserError
-from erc_platform.pretrained import HUB_ID, URL, Pretrained, describe, locate, on_disk
+from erc_platform.pretrained import HUB_ID, URL, Pretrained, describe, locate, on_disk, pinned
 from erc_platform.weights import Weights
 
 _copies: dict[str, Path] = {}
@@ -48,7 +48,7 @@ def recover(key: str, name: str, revision: str | None, digest: str, parent: Path
                 return model
     if kept or not _published(name):
         raise UserError(f"{key}: {folder}, its copy of {name}, is missing or damaged. Copy the whole run again.")
-    model = locate({key: f"{name.partition('@')[0]}@{revision}" if revision else name}, replaceable=False)[key]
+    model = locate({key: pinned(name, revision)}, replaceable=False)[key]
     if model.digest != digest:
         raise UserError(f"{key}: {model.path} is not the {name} that it was trained with. Put that one in ERC_MODELS.")
     return model

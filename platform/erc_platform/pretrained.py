@@ -28,7 +28,7 @@ from pyarrow import fs
 from erc_platform import console
 from erc_platform.digests import cache_folder, digest, file_digests
 from erc_platform.errors import UserError
-from erc_platform.locations import file_system
+from erc_platform.locations import file_system, is_uri
 from erc_platform.weights import Weights
 
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@]+\.\w+))?(?:@(?P<revision>.+))?")
@@ -49,6 +49,11 @@ class Pretrained:
     size: int
     revision: str | None = None
 
+    @property
+    def is_named_by_path(self) -> bool:
+        """Then a node cannot fetch it, and must see that path."""
+        return Path(self.name).expanduser().exists()
+
     def describe(self) -> dict[str, Any]:
         weights = Weights.at(self.path)
         return {"name": self.name, "revision": self.revision, **({weights.kind: weights.summary()} if weights else {})}
@@ -65,11 +70,14 @@ class Pretrained:
         with suppress(UserError, OSError):
             if describe(self.name, self.path).digest == self.digest:
                 return self.path
-        pinned = f"{self.name.partition('@')[0]}@{self.revision}" if self.revision else self.name
-        here = locate({self.name: pinned})[self.name]
+        here = locate({self.name: pinned(self.name, self.revision)})[self.name]
         if here.digest != self.digest:
             raise UserError(f"{here.path} differs from the copy of {self.name} that this job began with. Rerun it.")
         return here.path
+
+
+def pinned(name: str, revision: str | None) -> str:
+    return f"{name.partition('@')[0]}@{revision}" if revision else name
 
 
 def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pretrained]:
@@ -77,7 +85,7 @@ def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pret
     paths: dict[str, Path] = {}
     downloads: dict[str, tuple[str, Callable[[], Path]]] = {}
     # Hub ids go first: the hub refuses at once, where an unreachable URL may take the whole timeout.
-    for key, name in sorted(names.items(), key=lambda item: "://" in item[1]):
+    for key, name in sorted(names.items(), key=lambda item: is_uri(item[1])):
         if name not in paths and name not in downloads:
             with _explained(key, name, replaceable):
                 if path := on_disk(name):
@@ -179,7 +187,7 @@ def _plan_download(name: str) -> Callable[[], Path]:
         return lambda: _download_folder(name, _local_copy(name))
     if packaged := PACKAGED.fullmatch(name):
         raise ValueError(f"it comes with `pip install {packaged['package'].replace('_', '-')}`, which is missing")
-    if "://" in name:
+    if is_uri(name):
         raise ValueError("a URL must be http(s) and end in #sha256=<checksum>")
     if not (hub := HUB_ID.fullmatch(name)):
         raise ValueError("there is no such path, and a hub id looks like org/name")

@@ -12,7 +12,7 @@ STALLED = 86
 """The exit status."""
 
 _since: dict[int, float] = {}
-_watching: list[float] = []
+_limit = 0.0
 
 
 @contextmanager
@@ -28,11 +28,13 @@ def decoding() -> Iterator[None]:
 def watch(seconds: float) -> None:
     """From now on, this process exits if a call takes longer. It is for processes that something restarts."""
 
-    def patrol() -> None:
-        while all(time.monotonic() - start < _watching[-1] for start in list(_since.values())):
-            time.sleep(min(_watching[-1] / 4, 1))
-        os._exit(STALLED)
+    global _limit
+    watching, _limit = _limit, seconds
+    if not watching:
+        Thread(target=_patrol, daemon=True).start()
 
-    _watching.append(seconds)
-    if len(_watching) == 1:
-        Thread(target=patrol, daemon=True).start()
+
+def _patrol() -> None:
+    while all(time.monotonic() - start < _limit for start in list(_since.values())):
+        time.sleep(min(_limit / 4, 1))
+    os._exit(STALLED)

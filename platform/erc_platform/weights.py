@@ -16,7 +16,8 @@ from erc_platform.errors import UserError
 from erc_platform.records import read_record
 
 if TYPE_CHECKING:
-    from erc_platform.corpora.manifest import Dialogue, Manifest
+    from erc_platform.corpora.dialogues import Dialogue
+    from erc_platform.corpora.manifest import Manifest
 
 FORMAT_VERSION = 1
 RECORD = "weights.json"

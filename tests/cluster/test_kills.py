@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 from support import ERC, run, started, wait_until
 
-from erc_platform.corpora.manifest import write_manifest
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.distributed.connect import QUIET
 from erc_platform.runs import Run
 from erc_platform.training.fit import Fit

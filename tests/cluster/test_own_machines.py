@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from support import ROOT, started, wait_until
 
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import write_manifest
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.distributed.connect import QUIET
 
 pytestmark = pytest.mark.cluster

@@ -1,4 +1,6 @@
 import json
+import tracemalloc
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -6,6 +8,7 @@ import pytest
 from support import erc, refusal
 
 from erc_platform.corpora import load_corpus
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.errors import UserError
 
 
@@ -45,6 +48,26 @@ def test_a_broken_manifest_is_refused(prepared, column, value, message):
     table.to_parquet(prepared)
     with pytest.raises(UserError, match=message):
         load_corpus(prepared)
+
+
+def test_a_manifests_memory_hardly_grows_with_its_rows(manifest, tmp_path):
+    peaks = {}
+    for times in (250, 750):  # Both have more dialogues than are kept open.
+        copies = [
+            [replace(u, dialogue_id=f"{times}-{n}{u.dialogue_id}") for u in d]
+            for n in range(times)
+            for d in manifest.dialogues
+        ]
+        write_manifest(replace(manifest, dialogues=copies), tmp_path / "large.parquet")
+        tracemalloc.start()
+        try:
+            large = load_corpus(tmp_path / "large.parquet").with_digests()
+            peaks[sum(map(len, copies))] = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert list(map(list, large.dialogues)) == copies
+    # As objects, a row of these would take 900 bytes.
+    assert (peaks[22_500] - peaks[7_500]) / 15_000 < 350
 
 
 def test_a_later_format_is_refused(prepared):

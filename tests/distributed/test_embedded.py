@@ -11,7 +11,7 @@ import pytest
 from support import ERC, ROOT, run, started, unavailable, wait_until
 
 from erc_platform.corpora.fake import write_acted_clip
-from erc_platform.corpora.manifest import write_manifest
+from erc_platform.corpora.manifest_file import write_manifest
 
 pytestmark = pytest.mark.ray
 

@@ -10,7 +10,7 @@ import pytest
 import tiny
 from support import erc, refusal
 
-from erc_platform.corpora.manifest import write_manifest
+from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.runs import Run
 from erc_platform.training.fit import Fit
 from erc_platform.weights import Weights

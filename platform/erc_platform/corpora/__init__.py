@@ -7,7 +7,8 @@ from inspect import signature
 from pathlib import Path
 
 from erc_platform.corpora.iemocap import read_iemocap
-from erc_platform.corpora.manifest import Manifest, read_manifest
+from erc_platform.corpora.manifest import Manifest
+from erc_platform.corpora.manifest_file import read_manifest
 from erc_platform.corpora.meisd import read_meisd
 from erc_platform.corpora.meld import read_meld
 from erc_platform.corpora.own_table import read_own_table

@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from erc_platform.corpora.manifest import Manifest, Utterance, group_dialogues
+from erc_platform.corpora.dialogues import Utterance, group_dialogues
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.splits import draw_splits
 from erc_platform.corpora.table import read_text
 from erc_platform.errors import UserError

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from erc_platform.corpora.manifest import SPLITS, Manifest, Utterance, group_dialogues
+from erc_platform.corpora.dialogues import Utterance, group_dialogues
+from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.corpora.table import read_table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError

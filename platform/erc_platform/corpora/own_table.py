@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from erc_platform.corpora.manifest import MEDIA, Manifest, Utterance, group_dialogues
+from erc_platform.corpora.dialogues import Utterance, group_dialogues
+from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.splits import draw_splits
 from erc_platform.corpora.table import plain_name, read_table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
-from erc_platform.locations import Location, beside, located
+from erc_platform.locations import Location, beside, is_uri, located
 from erc_platform.media import Unreadable, duration
 
 REQUIRED = ("dialogue_id", "text")
@@ -228,6 +229,6 @@ def _in_order(rows: Rows, times: Mapping[int, tuple[float | None, float | None]]
 
 
 def _media(table: Location, cell: str) -> str | None:
-    if not cell or "://" in cell:
+    if not cell or is_uri(cell):
         return cell or None
     return beside(table, str(Path(PureWindowsPath(cell).as_posix()).expanduser()))

@@ -6,7 +6,8 @@ import html
 import re
 from pathlib import Path
 
-from erc_platform.corpora.manifest import Manifest, Utterance
+from erc_platform.corpora.dialogues import Utterance
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.table import read_text
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest, Utterance
+from erc_platform.corpora.dialogues import Utterance
+from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest
 from erc_platform.errors import UserError
 from erc_platform.locations import located
 from erc_platform.media import Unreadable, duration
@@ -51,13 +52,15 @@ def survey(manifest: Manifest) -> Iterator[Problem]:
 def require_media(manifest: Manifest, medium: str) -> None:
     """Stop if most of a split has no file: that is a wrong path, not a gap to mask."""
     for split in SPLITS:
-        paths = [getattr(u, f"{medium}_path") for u in manifest.split(split)]
-        lacking = [path for path in paths if not (path and located(path).is_file())]
-        if len(lacking) > len(paths) / 2:
-            example = next(filter(None, lacking), None)
+        rows, lacking, example = 0, 0, None
+        for path in (getattr(u, f"{medium}_path") for u in manifest.split(split)):
+            rows += 1
+            if not (path and located(path).is_file()):
+                lacking, example = lacking + 1, example or path
+        if lacking > rows / 2:
             hints = [f"For one, {example} is missing."] if example else [r for r in manifest.remarks if split in r]
             raise UserError(
-                f"{manifest.source}: {len(lacking)} of {len(paths)} {split} rows have no {medium} file. "
+                f"{manifest.source}: {lacking} of {rows} {split} rows have no {medium} file. "
                 + "".join(f"{hint} " for hint in hints[:1])
                 + "Check the path and that the archives unpacked to their end, or use a text-only recipe."
             )

@@ -41,7 +41,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Turn:
-    """An utterance as an extractor sees it. Only the fields in its `fields` are filled, as only those are hashed."""
+    """An utterance as an extractor sees it. Only the fields that it `reads` are filled, as only those are hashed."""
 
     speaker: str = ""
     text: str = ""
@@ -92,9 +92,9 @@ class Extractor(BaseModel):
         return getattr(self, "input", None)
 
     @property
-    def fields(self) -> tuple[str, ...]:
-        """`reads`, for an extractor whose settings decide it."""
-        return self.reads
+    def decodes(self) -> tuple[str, ...]:
+        """The tracks that it decodes, "audio" or "video", all from the first one's file."""
+        return tuple(name for name in self.reads if name in ("audio", "video"))
 
     def settled(self, models: Mapping[str, Path]) -> Self:
         """With the settings filled in whose defaults depend on its models."""

@@ -73,6 +73,10 @@ class Faces(Extractor):
     batch_sizes: ClassVar = (4, 32)
     shard_rows: ClassVar = 8
 
+    @property
+    def decodes(self) -> tuple[str, ...]:
+        return ("video", "audio") if self.crop == "tracks" else ("video",)
+
     def models(self) -> dict[str, str]:
         detector = {} if self.crop == "frame" else {"model": self.model or DETECTOR_MODELS[self.detector]}
         embedder = {"embedder_model": self.embedder_model or EMBEDDER_MODELS[self.embedder]}

@@ -26,6 +26,7 @@ class Spectrogram(Extractor):
 
     reads: ClassVar = ("audio",)
     batch_sizes: ClassVar = (8, 256)
+    shard_rows: ClassVar = 64
 
     def decibels(self, samples: np.ndarray) -> np.ndarray:
         """[frequencies, frames], relative to full scale. A sound shorter than one window is padded."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row
 from erc_platform.extractors.runtime import Runtime, to_numpy
@@ -20,6 +21,8 @@ Context = Literal["utterance", "dialogue"]
 Pooling = Literal["mean", "first"]
 TOKENS_TO_AN_ITEM = 16
 """A batch size counts utterances of about the usual length."""
+PADDING = 1 / 32
+"""The share of a full batch that may be padding."""
 
 
 class TextEncoder(Extractor):
@@ -29,18 +32,34 @@ class TextEncoder(Extractor):
     layers: PositiveInt = 4
     """How many of the last hidden layers are averaged."""
     max_tokens: PositiveInt = 256
+    bf16_layers: NonNegativeInt = 6
+    """Only so many of the last layers run in bf16, and never the first half.
 
-    batch_sizes: ClassVar = (32, 1024)
+    A full stop may be on the verge of drawing all attention, and then each layer triples the rounding before it.
+    """
+
+    batch_sizes: ClassVar = (128, 1024)
+
+    def place(self, network: Any, runtime: Runtime) -> Any:
+        """It is then called without autocast."""
+        from erc_models.encoder import layer_stack
+
+        stack = layer_stack(network) if runtime.precision == "bf16" else []
+        for layer in stack[len(stack) - min(self.bf16_layers, len(stack) // 2) :]:
+            layer.forward = runtime.inference()(runtime.place(layer).forward)
+        return replace(runtime, precision="fp32").place(network)
 
     def load_encoder(
         self, runtime: Runtime, context: Context, pooling: Pooling
     ) -> Callable[[Dialogues], list[np.ndarray]]:
+        import torch
+
         from erc_models.batch import collate
         from erc_models.encoder import encode, passage_batch
         from erc_platform.extractors.passages import Reader
 
         reader = Reader(runtime.models["model"], self.max_tokens)
-        network = runtime.place(reader.network)
+        network = self.place(reader.network, runtime)
         if self.layers > network.config.num_hidden_layers:
             raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
 
@@ -49,7 +68,7 @@ class TextEncoder(Extractor):
             found: dict[Passage, Sequence[np.ndarray]] = {}
             for group in _by_tokens(set(passages), runtime.batch_size * TOKENS_TO_AN_ITEM):
                 batch = collate([passage_batch(passage) for passage in group]).to(network.device)
-                with runtime.inference():
+                with torch.inference_mode():
                     rows = iter(to_numpy(encode(network, batch, self.layers, pooling)))
                 found.update({passage: [next(rows) for _ in passage] for passage in group})
             return [vector for passage in passages for vector in found[passage]]
@@ -60,11 +79,13 @@ class TextEncoder(Extractor):
 def _by_tokens(passages: Iterable[Passage], most: int) -> Iterator[list[Passage]]:
     """Batches of similar lengths, each with at most so many tokens once it is padded."""
     group: list[Passage] = []
+    tokens = 0
     for length, passage in sorted((sum(map(len, passage)), passage) for passage in passages):
-        if group and (len(group) + 1) * length > most:
+        if group and ((len(group) + 1) * length > most or len(group) * length - tokens > PADDING * most):
             yield group
-            group = []
+            group, tokens = [], 0
         group.append(passage)
+        tokens += length
     if group:
         yield group
 
@@ -77,10 +98,10 @@ class Text(TextEncoder):
     """By default as Weights were trained, or else the mean of the utterance's tokens."""
 
     version: ClassVar = 2
-    shard_rows: ClassVar = 1024
+    shard_rows: ClassVar = 2048
 
     @property
-    def fields(self) -> tuple[str, ...]:
+    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("speaker", "text") if self.context == "dialogue" else ("text",)
 
     def settled(self, models: Mapping[str, Path]) -> Self:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from erc_platform.corpora.manifest import Dialogue
+from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.features.identity import Method
 from erc_platform.features.plan import Pass, shards
 

@@ -8,8 +8,8 @@ from itertools import islice
 
 import numpy as np
 
-from erc_platform.corpora.manifest import MEDIA, Dialogue
-from erc_platform.errors import UserError, is_out_of_memory, loading
+from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.errors import UserError, loading, within_memory
 from erc_platform.extractors.contract import Dialogues, Row, Turn
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.features.identity import Method
@@ -44,19 +44,15 @@ class LoadedMethod:
         return [list(islice(remaining, len(dialogue))) for dialogue in dialogues]
 
     def _within_memory(self, turns: Dialogues) -> list[Row]:
-        """A GPU that runs out of memory gets half the batch, from then on."""
-        while True:
-            try:
-                return self.extract(turns)
-            except RuntimeError as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self.runtime.batch_size == 1:
-                    raise UserError(
-                        f"features.{self.method.name} does not fit in the GPU's memory, even one item at a time. "
-                        "Lower compute.actors_per_gpu, or use a smaller model."
-                    ) from error
-                self.runtime.batch_size //= 2
+        def extract(size: int) -> list[Row]:
+            self.runtime.batch_size = size
+            return self.extract(turns)
+
+        refusal = (
+            f"features.{self.method.name} does not fit in the GPU's memory, even one item at a time. "
+            "Lower compute.actors_per_gpu, or use a smaller model."
+        )
+        return within_memory(extract, self.runtime.batch_size, refusal)
 
 
 class ShardWriter:
@@ -77,18 +73,17 @@ class ShardWriter:
         upstream: Sequence[Sequence[Row]] = ()
         if source := self.method.upstream:
             upstream = [self.store.read_rows(source, dialogue) for dialogue in dialogues]
-        elif stall_seconds and (media := set(MEDIA) & set(self.method.extractor.fields)):
-            upstream = self._quarantined(dialogues, media.pop(), stall_seconds)
+        elif stall_seconds and self.method.extractor.decodes:
+            upstream = self._quarantined(dialogues, stall_seconds)
         results = self.compute(dialogues, upstream)
         for dialogue, rows in zip(dialogues, results, strict=True):
             self.store.write(self.method, dialogue, rows)
         return sum(map(len, dialogues))
 
-    def _quarantined(self, dialogues: Sequence[Dialogue], medium: str, stall_seconds: float) -> list[list[Row]]:
+    def _quarantined(self, dialogues: Sequence[Dialogue], stall_seconds: float) -> list[list[Row]]:
         """Rows that stand upstream of the extractor, so that it passes over the harmful clips."""
-        settings = self.method.extractor.model_dump()
-        segments = [segment for dialogue in dialogues for u in dialogue if (segment := u.segment(medium))]
-        decoded = "both" if settings.get("crop") == "tracks" else medium
-        reasons: dict = harmful(segments, decoded, settings["max_seconds"], stall_seconds)
-        found = [[reasons.get(u.segment(medium)) for u in dialogue] for dialogue in dialogues]
+        tracks, max_seconds = self.method.extractor.decodes, self.method.extractor.model_dump()["max_seconds"]
+        segments = [segment for dialogue in dialogues for u in dialogue if (segment := u.segment(tracks[0]))]
+        reasons: dict = harmful(segments, tracks, max_seconds, stall_seconds)
+        found = [[reasons.get(u.segment(tracks[0])) for u in dialogue] for dialogue in dialogues]
         return [[Row(status="unreadable", reason=reason) if reason else Row() for reason in row] for row in found]

@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from erc_platform import weights
-from erc_platform.corpora.manifest import Dialogue, Manifest
+from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.digests import digest, file_digests
 from erc_platform.errors import UserError, loading
 from erc_platform.extractors import Faces, SpeakerFaces

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from erc_platform.corpora.manifest import MEDIA, Dialogue, Utterance
+from erc_platform.corpora.dialogues import Dialogue, Utterance
+from erc_platform.corpora.manifest import MEDIA
 from erc_platform.digests import digest
 from erc_platform.extractors.contract import Extractor
 from erc_platform.extractors.runtime import Precision
@@ -60,7 +61,7 @@ class Method:
         """All that the extractor is shown of a manifest row."""
         return {
             field: utterance.segment(field) if field in MEDIA else getattr(utterance, field)
-            for field in self.extractor.fields
+            for field in self.extractor.reads
         }
 
     def stem(self, dialogue: Dialogue) -> str:

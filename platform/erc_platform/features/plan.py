@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import get_args
 
-from erc_platform.corpora.manifest import Dialogue
+from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.extractors.contract import Extractor
 from erc_platform.extractors.runtime import Precision
 from erc_platform.features.identity import Method

@@ -18,11 +18,13 @@ from erc_platform.media import Absent, Segment, Unreadable, read_audio, read_vid
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
-def harmful(segments: Sequence[Segment], medium: str, max_seconds: float, stall_seconds: float) -> dict[Segment, str]:
+def harmful(
+    segments: Sequence[Segment], tracks: Sequence[str], max_seconds: float, stall_seconds: float
+) -> dict[Segment, str]:
     """The reason for each that crashes or hangs. A kill from outside, as for lack of memory, is not its fault."""
     reasons, remaining = {}, list(dict.fromkeys(segments))
     while remaining:
-        order = json.dumps([list(map(astuple, remaining)), medium, max_seconds, stall_seconds])
+        order = json.dumps([list(map(astuple, remaining)), tracks, max_seconds, stall_seconds])
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         child = subprocess.run(
             [sys.executable, "-m", __name__], input=order.encode(), capture_output=True, env=environment
@@ -42,14 +44,14 @@ def harmful(segments: Sequence[Segment], medium: str, max_seconds: float, stall_
 
 
 def _decode_each() -> None:
-    segments, medium, max_seconds, stall_seconds = json.load(sys.stdin)
+    segments, tracks, max_seconds, stall_seconds = json.load(sys.stdin)
     watchdog.watch(stall_seconds)
     for segment in (Segment(*fields) for fields in segments):
         with suppress(Absent, Unreadable):
-            for frame in read_video(segment, max_seconds) if medium != "audio" else ():
+            for frame in read_video(segment, max_seconds) if "video" in tracks else ():
                 frame.picture()
         with suppress(Absent, Unreadable):
-            if medium != "video":
+            if "audio" in tracks:
                 read_audio(segment, max_seconds)
         print(flush=True)
 

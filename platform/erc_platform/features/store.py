@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from erc_platform import weights
-from erc_platform.corpora.manifest import METADATA_KEY, Dialogue
+from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.corpora.manifest_file import METADATA_KEY
 from erc_platform.errors import UserError, check_format
 from erc_platform.extractors.contract import Row, batched
 from erc_platform.features.identity import Method

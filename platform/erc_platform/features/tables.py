@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from erc_platform.corpora.manifest import Dialogue
+from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.extractors.contract import Extractor, Row
 
 KEY_COLUMNS = ("dialogue_id", "utterance_id", "status", "reason")

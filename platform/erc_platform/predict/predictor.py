@@ -13,7 +13,8 @@ import torch
 from erc_models.config import MODALITIES
 from erc_platform import mirrors
 from erc_platform.calibration import calibrated
-from erc_platform.corpora.manifest import MEDIA, Dialogue, Manifest
+from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.errors import UserError
 from erc_platform.extractors.contract import Row
 from erc_platform.extractors.runtime import best_precision
@@ -76,7 +77,7 @@ class Predictor:
         `gallery` is a folder of photos by name, or "run" if the speakers are the people that the run was trained on.
         """
         manifest = source if isinstance(source, Manifest) else self.read(source)
-        read = [modality for modality in MODALITIES if any(modality in e.fields for e in self._features.values())]
+        read = [modality for modality in MODALITIES if any(modality in e.reads for e in self._features.values())]
         media = [medium for medium in MEDIA if medium in read]
         require_named_files(manifest, media)
         manifest = manifest.with_digests(media)
@@ -107,7 +108,7 @@ class Predictor:
         for name, extractor in self._features.items():
             if extractor.upstream in lacking:
                 lacking[name] = lacking[extractor.upstream]
-            elif reason := next(filter(None, map(reasons.get, extractor.fields)), None):
+            elif reason := next(filter(None, map(reasons.get, extractor.reads)), None):
                 lacking[name] = Row(status="absent", reason=reason)
         return lacking
 

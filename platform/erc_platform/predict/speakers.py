@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from erc_platform.corpora.manifest import Dialogue, Manifest
+from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.extractors.contract import Row
 from erc_platform.extractors.recognition.gallery import write_gallery
 from erc_platform.features.extraction import LoadedMethod

@@ -1,12 +1,10 @@
-"""Reads recipes from YAML, applies `key=value` overrides, and words what is wrong with them."""
+"""Reads recipes from YAML, and applies `key=value` overrides."""
 
 from __future__ import annotations
 
 import io
-import json
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,8 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from erc_platform.errors import UserError
-from erc_platform.recipe.schema import FineTuning, Recipe
+from erc_platform.recipe.mistakes import explain
+from erc_platform.recipe.schema import Recipe
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 
@@ -104,42 +103,4 @@ def _validate(settings: dict[str, Any], source: str) -> Recipe:
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:
-        # A misspelt key also makes the right one missing; the misspelling is the cause.
-        first = min(error.errors(), key=lambda problem: problem["type"] == "missing")
-        raise UserError(f"Recipe {source}: {_explain(first, settings)}") from error
-
-
-def _explain(problem: Any, settings: dict[str, Any]) -> str:
-    parts = [str(part) for part in problem["loc"]]
-    # pydantic puts the kind into the path, after `model` and after a feature's name.
-    tag = {"model": 1, "features": 2}.get(parts[0]) if parts else None
-    kind = parts.pop(tag) if tag is not None and len(parts) > tag else None
-    key = ".".join(parts)
-    if problem["type"] == "model_type" and len(parts) == 2 and parts[0] == "finetune":
-        return f"unknown key {key}. Settings go under a text feature's name, as in finetune.text.{parts[1]}."
-    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        known = _keys_beside(parts, kind)
-        close = get_close_matches(parts[-1].lower(), known, n=1)
-        return f"unknown key {key}. " + (f"Did you mean {close[0]}?" if close else f"Known here: {', '.join(known)}.")
-    if problem["type"] == "union_tag_not_found" and parts[0] == "features":
-        named = [name for name, value in settings["features"].items() if isinstance(value, dict) and "kind" in value]
-        return f"unknown key {key}. The features are {', '.join(map(str, named))}; a new one needs a kind."
-    if problem["type"] == "missing":
-        return f"{key} is missing. Add it, or start from a built-in recipe with `extends:`."
-    if parts[:1] == ["search"] and problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}."
-    message = problem["msg"].removeprefix("Value error, ")
-    value = "" if isinstance(problem["input"], dict) else f" is {json.dumps(problem['input'], default=str)}"
-    return f"{key}{value}: {message}." if key else f"{message}."
-
-
-def _keys_beside(parts: list[str], kind: str | None) -> list[str]:
-    schema = Recipe.model_json_schema()
-    if kind:
-        kinds = (d["properties"] for d in schema["$defs"].values() if "kind" in d.get("properties", ()))
-        return list(next(properties for properties in kinds if properties["kind"]["const"] == kind))
-    if len(parts) == 1:
-        return ["extends", *schema["properties"]]
-    if parts[0] == "finetune":
-        return list(FineTuning.model_fields)
-    return list(schema["$defs"][schema["properties"][parts[0]]["$ref"].rpartition("/")[2]]["properties"])
+        raise UserError(f"Recipe {source}: {explain(error, settings)}") from error

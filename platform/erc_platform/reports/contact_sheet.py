@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from erc_platform.corpora.manifest import Utterance
+from erc_platform.corpora.dialogues import Utterance
 from erc_platform.extractors.recognition.detectors import shrunk
 from erc_platform.media import Absent, Unreadable, read_video
 from erc_platform.reports.page import render

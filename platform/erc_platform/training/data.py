@@ -10,7 +10,7 @@ import torch
 
 from erc_models.batch import UNLABELLED, Batch, Feature
 from erc_models.config import FeatureShape
-from erc_platform.corpora.manifest import Dialogue
+from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.digests import digest
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.shared_arrays import Padded, shared

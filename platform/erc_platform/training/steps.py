@@ -12,9 +12,13 @@ from torch import Tensor, nn
 
 from erc_models.batch import UNLABELLED, Batch, in_parts
 from erc_models.losses import focal_loss
-from erc_platform.errors import UserError, is_out_of_memory
+from erc_platform.errors import within_memory
 
 EVALUATION_BATCH = 32
+TOO_LARGE = (
+    "One dialogue does not fit in the GPU's memory. Lower compute.trials_per_gpu or the model's sizes, "
+    "or cut the longest dialogues."
+)
 
 
 class Parts:
@@ -23,18 +27,11 @@ class Parts:
     most = sys.maxsize
 
     def fitting(self, work: Callable[[int], Tensor], wanted: int) -> Tensor:
-        while True:
-            try:
-                return work(size := min(self.most, wanted))
-            except RuntimeError as error:
-                if not is_out_of_memory(error):
-                    raise
-                if size <= 1:
-                    raise UserError(
-                        "One dialogue does not fit in the GPU's memory. Lower compute.trials_per_gpu or the model's "
-                        "sizes, or cut the longest dialogues."
-                    ) from error
-                self.most = size // 2
+        def remembered(size: int) -> Tensor:
+            self.most = size if size < wanted else self.most
+            return work(size)
+
+        return within_memory(remembered, min(self.most, wanted), TOO_LARGE)
 
 
 def rank_and_size() -> tuple[int, int]:
@@ -87,15 +84,12 @@ def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int, ba
     device = next(model.parameters()).device
     starts = [0, *accumulate(len(dialogue.labels) for dialogue in dialogues)]
     result = torch.zeros(starts[-1], classes, device=device)
+
+    def logits(most: int) -> Tensor:
+        return torch.cat([model(part.to(device)) for part in in_parts(dialogues[rank::size], most)])
+
     model.eval()
     if share := range(rank, len(dialogues), size):
         places = [place for index in share for place in range(starts[index], starts[index + 1])]
-        result[places] = (
-            Parts()
-            .fitting(
-                lambda most: torch.cat([model(part.to(device)) for part in in_parts(dialogues[rank::size], most)]),
-                batch,
-            )
-            .softmax(dim=-1)
-        )
+        result[places] = within_memory(logits, batch, TOO_LARGE).softmax(dim=-1)
     return _summed(result).cpu()

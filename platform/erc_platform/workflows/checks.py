@@ -11,6 +11,7 @@ from erc_platform import mirrors
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
+from erc_platform.locations import is_uri
 from erc_platform.recipe import Compute
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def require_labels(manifest: Manifest) -> None:
 
 
 def check_store(store: Store) -> None:
-    if "://" not in store.uri:
+    if not is_uri(store.uri):
         check_folder(Path(store.uri), "--store")
 
 

@@ -9,8 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from erc_platform import console
+from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.corpora.fake import write_meld
-from erc_platform.corpora.manifest import SPLITS, Dialogue
+from erc_platform.corpora.manifest import SPLITS
 from erc_platform.corpora.meld import read_meld
 from erc_platform.errors import UserError
 from erc_platform.extractors import Faces

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from textwrap import shorten
 
 from erc_platform import console
@@ -65,7 +64,7 @@ class Extraction:
     ) -> Extraction:
         check_store(store)
         features = in_order(recipe.features, only or recipe.inputs.names())
-        media = [medium for medium in MEDIA if any(medium in extractor.fields for extractor in features.values())]
+        media = [medium for medium in MEDIA if any(medium in extractor.reads for extractor in features.values())]
         for medium in media:
             require_media(corpus, medium)
         compute = recipe.compute
@@ -136,7 +135,7 @@ class Extraction:
 
 def _files_read(passes: Sequence[Pass]) -> list[str]:
     """The models that are named by a path, and one clip of each folder, up to a few dozen."""
-    models = [m for step in passes for m in step.method.models.values() if Path(m.name).expanduser().exists()]
+    models = [m for step in passes for m in step.method.models.values() if m.is_named_by_path]
     inputs = (value for step in passes for d in step.todo for u in d for value in step.method.inputs(u).values())
     clips = {value.path.rpartition("/")[0]: value.path for value in inputs if isinstance(value, Segment)}
     return [*(str(model.path) for model in models), *list(clips.values())[:: len(clips) // 50 + 1]]

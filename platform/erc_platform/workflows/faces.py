@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from erc_platform import console, mirrors
-from erc_platform.corpora.manifest import Dialogue, Manifest
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.identity import Method
 from erc_platform.features.plan import in_order
@@ -61,13 +61,12 @@ def faces(recipe: Recipe, manifest: Manifest, store: Store, out: Path, splits: l
 
 
 def _clips(chooser: Method, manifest: Manifest, store: Store, splits: list[str]) -> list[Clip]:
-    def rows(method: Method, dialogue: Dialogue) -> list[dict]:
-        columns = [name for name in ("frames", "boxes", "method", "score") if name in method.extractor.columns]
-        return store.read(method, dialogue, ["status", "reason", *columns]).to_pylist()
+    dialogues = [dialogue for dialogue in manifest.dialogues if not splits or dialogue[0].split in splits]
 
-    return [
-        Clip(*parts)
-        for dialogue in manifest.dialogues
-        if not splits or dialogue[0].split in splits
-        for parts in zip(dialogue, rows(chooser.upstream or chooser, dialogue), rows(chooser, dialogue), strict=True)
-    ]
+    def rows(method: Method) -> list[dict]:
+        columns = [name for name in ("frames", "boxes", "method", "score") if name in method.extractor.columns]
+        tables = store.read_each(method, dialogues, ["status", "reason", *columns])
+        return [row for table in tables for row in table.to_pylist()]
+
+    utterances = (utterance for dialogue in dialogues for utterance in dialogue)
+    return [Clip(*parts) for parts in zip(utterances, rows(chooser.upstream or chooser), rows(chooser), strict=True)]

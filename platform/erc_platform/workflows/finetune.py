@@ -78,7 +78,7 @@ def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
     from erc_platform.training.finetune import FineTune, write_weights
 
     pool = capacity(compute).workers()
-    check_nodes(store, compute, [str(job.base.path)] if Path(job.base.name).expanduser().exists() else [])
+    check_nodes(store, compute, [str(job.base.path)] if job.base.is_named_by_path else [])
     console.say(
         f"Fine-tuning {job.base.name} for features.{job.feature}, by {job.context} ({pool.size} on {pool.device}). "
         "To use it frozen instead, set finetune=null.",

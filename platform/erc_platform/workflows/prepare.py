@@ -6,7 +6,8 @@ from pathlib import Path
 
 from erc_platform import console, mirrors
 from erc_platform.corpora import load_corpus
-from erc_platform.corpora.manifest import Manifest, read_manifest, write_manifest
+from erc_platform.corpora.manifest import Manifest
+from erc_platform.corpora.manifest_file import read_manifest, write_manifest
 from erc_platform.corpora.survey import survey
 from erc_platform.errors import UserError
 from erc_platform.reports.terminal import show_manifest

@@ -62,13 +62,13 @@ def study(
         planned = _extract(row, extractions, out)
         entries[row] |= {"runs": [folder.relative_to(out).as_posix() for folder in planned], "missing": None}
         work |= planned
-    record: dict[str, Any] = {
+    record = {
         "title": table.title,
         "data": data,
         "reference": table.reference,
         "rows": list(entries.values()),
+        "test_rows": table.test_rows.get(manifest.corpus),
     }
-    record["test_rows"] = table.test_rows.get(manifest.corpus)
     with lease(store, mirrors.address(out), str(out)):
         write_record(mirrors.fetch(out) / studies.RECORD, studies.FORMAT_VERSION, record)
         mirrors.publish(out)

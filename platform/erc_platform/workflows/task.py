@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from erc_platform import console
+from erc_platform.corpora.dialogues import Compressed
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.errors import UserError
 from erc_platform.recipe import Recipe, override
@@ -20,7 +21,9 @@ def with_labels(recipe: Recipe, manifest: Manifest) -> Manifest:
     if len(known - ignored) < 2:
         raise UserError("ignore_labels leaves fewer than two labels. Keep at least two.")
     labels = tuple(label for label in manifest.labels if label.casefold() not in ignored)
-    dialogues = tuple(tuple(u if u.label in labels else replace(u, label=None) for u in d) for d in manifest.dialogues)
+    dialogues = tuple(
+        Compressed(u if u.label in labels else replace(u, label=None) for u in d) for d in manifest.dialogues
+    )
     return replace(manifest, labels=labels, dialogues=dialogues)
 
 

@@ -1,0 +1,94 @@
+"""Utterances, and dialogues that take little memory however many there are."""
+
+from __future__ import annotations
+
+import pickle
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any
+
+from erc_platform.media import Segment
+
+KEPT_OPEN = 2048
+"""Dialogues whose utterances stay in memory as objects. MELD has 1,433."""
+
+
+@dataclass(frozen=True, slots=True)
+class Utterance:
+    split: str
+    dialogue_id: str
+    utterance_id: str
+    turn: int
+    speaker: str
+    text: str
+    label: str | None = None
+    audio_path: str | None = None
+    video_path: str | None = None
+    start: float | None = None
+    end: float | None = None
+    region: list[float] | None = None
+    audio_digest: str | None = None
+    video_digest: str | None = None
+    note: str | None = None
+    """A choice that the reader made for this row."""
+    audio_is_cut: bool | None = None
+    """The audio file is this utterance's alone, so the times are the video's."""
+
+    def segment(self, medium: str) -> Segment | None:
+        """This row's "audio" or "video"; None when it has no file. Needs `Manifest.with_digests`."""
+        if (digest := getattr(self, f"{medium}_digest")) is None:
+            return None
+        if medium == "audio" and self.audio_is_cut:
+            return Segment(self.audio_path or "", digest)
+        region = tuple(self.region) if self.region and medium == "video" else None
+        return Segment(getattr(self, f"{medium}_path"), digest, self.start, self.end, region)
+
+
+Dialogue = Sequence[Utterance]
+_values = attrgetter(*(field.name for field in fields(Utterance)))
+
+
+class Compressed(Dialogue):
+    """A dialogue in an eighth of the memory of its utterances, which are made again when they are read."""
+
+    __slots__ = ("_bytes", "_length")
+
+    def __init__(self, utterances: Iterable[Utterance]) -> None:
+        rows = list(map(_values, utterances))
+        self._bytes, self._length = zlib.compress(pickle.dumps(rows)), len(rows)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, place: Any) -> Any:
+        return _opened(self._bytes)[place]
+
+    def __iter__(self) -> Iterator[Utterance]:
+        return iter(_opened(self._bytes))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+@lru_cache(KEPT_OPEN)
+def _opened(compressed: bytes) -> tuple[Utterance, ...]:
+    return tuple(Utterance(*row) for row in pickle.loads(zlib.decompress(compressed)))
+
+
+def group_dialogues(utterances: Iterable[Utterance]) -> tuple[Dialogue, ...]:
+    """Dialogues in order of first appearance, each ordered by turn. Only one at a time is held as objects."""
+
+    def in_order(rows: Iterable[Utterance]) -> Compressed:
+        return Compressed(sorted(rows, key=attrgetter("turn")))
+
+    parts: dict[str, list[Compressed]] = {}
+    for name, rows in groupby(utterances, attrgetter("dialogue_id")):
+        parts.setdefault(name, []).append(in_order(rows))
+    return tuple(in_order(chain(*group)) if group[1:] else group[0] for group in parts.values())

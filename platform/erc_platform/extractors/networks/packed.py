@@ -1,0 +1,78 @@
+"""Runs a network's products on an x86 CPU through oneDNN, with their weights already in its blocked layout.
+
+A plain call copies the weight into that layout each time. In fp32 a plain linear layer goes to MKL instead, which on
+AMD's cores has less than half the speed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Step = Callable[[Tensor], Tensor]
+onednn = torch.ops.mkldnn
+Then = tuple[str, list[float], str]
+"""What oneDNN does to a product's results: a function's name, its settings and its variant."""
+USUAL_ROWS = 256
+"""oneDNN chooses a matrix's layout for so many, and takes any number."""
+
+
+def pack(network: nn.Module) -> None:
+    """The layers keep their weights too, since some networks read them directly."""
+    for module in network.modules():
+        if _packable(module):
+            module.forward = _product(module, None)
+        elif type(module) is nn.Sequential:
+            module.forward = _fused(list(module))  # type: ignore[method-assign]
+
+
+def _packable(layer: nn.Module) -> bool:
+    if type(layer) is nn.Conv2d:
+        plain = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    else:
+        plain = type(layer) is nn.Linear
+    supported = plain and (layer.weight.dtype == torch.float32 or onednn._is_mkldnn_bf16_supported())
+    return supported and "forward" not in vars(layer)
+
+
+def _fused(layers: Sequence[nn.Module]) -> Step:
+    """A rectifier is applied as its product's results are written, and not in a pass of its own."""
+    steps: list[Step] = []
+    for before, layer in zip([None, *layers], layers, strict=False):
+        if before is not None and _packable(before) and type(layer) in (nn.ReLU, nn.LeakyReLU):
+            steps[-1] = _product(before, layer)
+        else:
+            steps.append(layer)
+    return lambda x: reduce(lambda value, step: step(value), steps, x)
+
+
+def _product(layer: nn.Module, rectifier: nn.Module | None) -> Step:
+    """Packs the weight at the first call, so that a layer that is never called takes no memory."""
+    then: Then = ("relu" if rectifier else "none", [], "")
+    if isinstance(rectifier, nn.LeakyReLU):
+        then = ("leaky_relu", [rectifier.negative_slope], "")
+    return _convolution(layer, then) if isinstance(layer, nn.Conv2d) else _linear(layer, then)
+
+
+def _linear(layer: Any, then: Then) -> Step:
+    matrix = cache(lambda: onednn._reorder_linear_weight(layer.weight.movedim(1, -1).flatten(1), USUAL_ROWS))
+    return lambda x: onednn._linear_pointwise(x.to(layer.weight.dtype), matrix(), layer.bias, *then)
+
+
+def _convolution(layer: nn.Conv2d, then: Then) -> Step:
+    settings, linear = (layer.padding, layer.stride, layer.dilation, layer.groups), _linear(layer, then)
+    filters = lru_cache(1)(lambda *size: onednn._reorder_convolution_weight(layer.weight, *settings, [1, *size]))
+
+    def convolve(x: Tensor) -> Tensor:
+        # timm writes VGG's fully connected layers as filters that cover their input.
+        if x.shape[2:] == layer.kernel_size and layer.padding == (0, 0) and layer.groups == 1:
+            return linear(x.movedim(1, -1).flatten(1))[..., None, None]
+        return onednn._convolution_pointwise(
+            x.to(layer.weight.dtype), filters(*x.shape[1:]), layer.bias, *settings, *then
+        )
+
+    return convolve

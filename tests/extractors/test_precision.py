@@ -1,0 +1,100 @@
+"""The quick forms of networks against the plain ones in fp32, on real weights where rounding depends on them."""
+
+import copy
+
+import numpy as np
+import pytest
+import timm
+import torch
+from running import cosine, load, values
+from torch import nn
+from transformers import AutoModel, AutoTokenizer
+
+from erc_platform.extractors import FaceFrames, Faces, Text
+from erc_platform.extractors.contract import Turn
+from erc_platform.extractors.faces import decode_crop
+from erc_platform.extractors.image_encoder import ImageEncoder
+from erc_platform.extractors.networks.byte_vgg import ByteConvolution, to_bytes
+from erc_platform.extractors.networks.images import load_timm
+from erc_platform.extractors.runtime import Runtime, best_precision
+from erc_platform.media import Segment
+from erc_platform.pretrained import locate
+
+UNSTABLE = ["Radiator.", "Ginger.", "Good choice.", "I don’t know.  Me neither."]
+"""With every layer of roberta-base in bf16, these have cosines of 0.993 to 0.9985."""
+needs_bf16 = pytest.mark.skipif(best_precision("cpu") != "bf16", reason="needs a CPU with bf16 instructions")
+
+
+def test_text_that_magnifies_rounding_keeps_its_vector():
+    folder = locate({"model": "FacebookAI/roberta-base"})["model"].path
+    tokenizer, network = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    found = values(Text(model=str(folder)), [Turn(text=text) for text in UNSTABLE], precision="bf16")
+    for text, vector in zip(UNSTABLE, found, strict=True):
+        with torch.no_grad():
+            layers = network(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
+        assert cosine(vector, torch.cat(layers[-4:]).mean(dim=(0, 1)).numpy()) > 0.9999
+
+
+@pytest.mark.parametrize(("wanted", "halved"), [(0, []), (1, [4]), (6, [3, 4])])
+def test_only_an_encoders_last_layers_are_in_bf16(models, wanted, halved):
+    network = AutoModel.from_pretrained(models / "roberta")
+    Text(bf16_layers=wanted).place(network, Runtime(precision="bf16"))
+    kinds = [layer.output.dense.weight.dtype for layer in network.encoder.layer]
+    assert [place for place, kind in enumerate(kinds) if kind == torch.bfloat16] == halved
+
+
+@needs_bf16
+def test_vgg16_keeps_every_pictures_vector_in_any_batch(shared, sample):
+    clip = Segment(str(sample / "dev_splits_complete" / "dia29_utt2.mp4"), "")
+    detector = Faces(model=str(shared / "models" / "retinaface_mnet025.onnx"), crop="all", max_crops=8)
+    faces = [decode_crop(jpeg, 224) for jpeg in load(detector)([[Turn(video=clip)]])[0].columns["crops"]]
+    pictures = np.stack([*faces, faces[0] // 16, faces[1] // 4 + 190, np.zeros_like(faces[0])])
+    folder = locate(FaceFrames().models())["model"].path
+    plain, encode = load_timm(folder), ImageEncoder(load_timm(folder), Runtime(precision="bf16"))
+    assert sum(isinstance(layer, ByteConvolution) for layer in encode.backbone.network.modules()) == 10
+    with torch.no_grad():
+        expected = plain.network.eval()(torch.tensor((pictures - plain.mean) / plain.std).float().movedim(-1, 1))
+    found = list(encode(pictures))
+    assert min(map(cosine, found, expected.numpy())) > 0.9995
+    assert cosine(next(encode(pictures[8:9])), found[8]) > 0.99999
+
+
+@needs_bf16
+@pytest.mark.parametrize("brightest", [0, 1e-3, 1, 3e3])
+def test_a_convolution_on_bytes_is_near_the_plain_one(brightest):
+    torch.manual_seed(0)
+    layer, maps = nn.Conv2d(32, 48, 3, padding=1).requires_grad_(False), brightest * torch.rand(2, 32, 9, 7)
+    expected = layer(maps).relu()
+    assert (ByteConvolution(layer)(maps) - expected).norm() < 0.015 * expected.norm()
+
+
+def test_other_weights_than_those_measured_are_not_cut_to_bytes():
+    with torch.device("meta"):
+        to_bytes(network := timm.create_model("vgg16_bn.tv_in1k"))
+    assert not any(isinstance(layer, ByteConvolution) for layer in network.modules())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_placed_network_computes_what_it_did(seed, precision):
+    torch.manual_seed(seed)
+    network = nn.Sequential(
+        nn.Conv2d(3, 8, 3, stride=1 + seed % 2, padding=seed % 3),
+        nn.LeakyReLU(0.3),
+        nn.Conv2d(8, 8, 3, padding=2, dilation=2, groups=2 ** (seed % 4), bias=False),
+        nn.ReLU(),
+        nn.Conv2d(8, 8, 3, padding="same"),
+        nn.Sequential(nn.Conv2d(8, 16, (1, 3), padding=1, padding_mode=["zeros", "reflect"][seed % 2]), nn.GELU()),
+        nn.AdaptiveAvgPool2d((3, 2)),
+        nn.Conv2d(16, 12, (3, 2)),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(12, 20),
+        nn.LeakyReLU(0.2),
+    ).requires_grad_(False)
+    runtime = Runtime(precision=precision)
+    placed = runtime.place(copy.deepcopy(network))
+    for shape in [(2, 3, 17, 12), (1, 3, 9, 30), (5, 3, 17, 12)]:
+        expected = network(pixels := 30 * torch.randn(shape))
+        with runtime.inference():
+            assert (placed(pixels) - expected).norm() < {"fp32": 1e-5, "bf16": 2e-2}[precision] * expected.norm()
