@@ -60,6 +60,11 @@ def test_broken_subtitles_are_refused(tmp_path, content, message):
         turns(tmp_path / "a.srt", content)
 
 
+def test_a_terminals_colours_are_not_speech(tmp_path):
+    coloured = "\n".join(f"\x1b[1;32m{line}\x1b[0m" for line in WEBVTT.split("\n"))
+    assert turns(tmp_path / "a.vtt", coloured) == EXPECTED
+
+
 def test_subtitles_are_found_beside_their_recording(tmp_path):
     for name in ("Talk.en.VTT", "talk2.srt"):
         (tmp_path / name).touch()

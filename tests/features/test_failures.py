@@ -1,9 +1,11 @@
 """A GPU or a disk that fills up, and jobs that share a store."""
 
+import gc
 import os
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +16,7 @@ from support import run, unavailable
 from erc_platform.errors import UserError
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.features import leases
-from erc_platform.features.extraction import LoadedMethod
+from erc_platform.features.extraction import LoadedMethod, ShardWriter
 from erc_platform.features.leases import lease
 from erc_platform.training.fit import Fit
 
@@ -36,6 +38,23 @@ def test_an_extractor_halves_its_batch_until_it_fits(recipe_file, manifest, fill
     room[0] = 0
     with pytest.raises(UserError, match="even one item at a time"):
         compute([dialogue])
+
+
+def test_a_features_weights_are_freed_before_the_next_one_loads(recipe_file, manifest, filled_store, monkeypatch):
+    passes, place, weights = tiny.passes(tiny.recipe(recipe_file), manifest, filled_store), Runtime.place, []
+
+    def watched(self, network):
+        assert not any(weight() is not None for weight in weights)
+        weights.extend(map(weakref.ref, network.parameters()))
+        return place(self, network)
+
+    monkeypatch.setattr(Runtime, "place", watched)
+    gc.disable()
+    try:
+        for name in ("spectrogram", "face_frames"):
+            assert ShardWriter(passes[name].method, filled_store).compute and weights
+    finally:
+        gc.enable()
 
 
 def test_training_in_smaller_parts_makes_the_same_updates(recipe_file, manifest, filled_store):

@@ -16,6 +16,8 @@ SUFFIXES = (".vtt", ".srt")
 TIMING = re.compile(r"(\d[\d:.,]*)\s*-->\s*(\d[\d:.,]*)")
 VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]*)>")
 STYLING = re.compile(r"</?(?:[ibucv]|font|lang|ruby|rt)(?:[.\s][^>]*)?>|<\d[\d:.]+>|\{\\[^}]*\}", re.IGNORECASE)
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
+"""A terminal's, which a transcriber's redirected output may hold."""
 NAMED = re.compile(r"(?:\[([^\]]{1,40})\]:|([^\W\d][\w .,'()-]{0,39}):)\s+(.*)", re.DOTALL)
 DASH = re.compile(r"^(?:-|>>)\s*(?!\d)", re.MULTILINE)
 
@@ -54,7 +56,7 @@ def read_subtitles(path: Path, recording: Path | None = None) -> Manifest:
 
 def _read_cues(path: Path) -> list[Line]:
     """A cue that holds several voices or dashed lines gives each a turn, with the cue's times."""
-    rows = [row.strip() for row in read_text(path).split("\n")]
+    rows = [row.strip() for row in COLOUR.sub("", read_text(path)).split("\n")]
     webvtt = path.suffix.lower() == ".vtt"
     timings = [number for number, row in enumerate(rows) if re.match(r"\d[\d:.,]*\s*-->", row)]
     lines = []

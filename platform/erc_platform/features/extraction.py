@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
@@ -63,6 +64,7 @@ class ShardWriter:
     def compute(self) -> LoadedMethod:
         if not self.store.exists(self.method):
             raise UserError(f"A node cannot see the store {self.store.uri}. Use a shared folder or an s3:// URI.")
+        gc.collect()  # An earlier feature's layers refer to themselves, so nothing else would free them in time.
         return LoadedMethod(self.method, self.device, self.batch_size)
 
     def __call__(self, dialogues: Sequence[Dialogue], stall_seconds: float | None = None) -> int:
