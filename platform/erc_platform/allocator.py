@@ -3,6 +3,9 @@
 import ctypes
 import platform
 
+ONE_ARENA = {"MALLOC_ARENA_MAX": "1"}
+"""For a process's environment. Ray runs work in threads, whose own arenas would keep no block of over 64 MB."""
+
 
 def keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, so on a CPU every step would fault their pages in again."""

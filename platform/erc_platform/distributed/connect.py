@@ -22,6 +22,7 @@ from ray._private import ray_constants
 import erc_models
 import erc_platform
 from erc_platform import console
+from erc_platform.allocator import ONE_ARENA
 from erc_platform.errors import UserError
 from erc_platform.training.shared_arrays import remove_unused
 
@@ -70,8 +71,8 @@ def start_embedded(**resources: Any) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
     os.environ["HOME"] = str(home)
     try:
-        workers = {"env_vars": {"HOME": real_home, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}}
-        ray.init("local", include_dashboard=False, runtime_env=workers, **LOGGING, **resources)
+        workers = {"HOME": real_home, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **ONE_ARENA}
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **LOGGING, **resources)
     finally:
         os.environ["HOME"] = real_home
 
@@ -80,6 +81,8 @@ def _join(address: str) -> None:
     # The workers run this process's code, whatever they have installed.
     submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
     code = {} if "py_modules" in submitted else {"py_modules": [*erc_platform.__path__, *erc_models.__path__]}
+    # Ray refuses a variable that the job has set too.
+    variables = {name: value for name, value in ONE_ARENA.items() if name not in submitted.get("env_vars", {})}
     if "://" in address:
         raise UserError(
             f"RAY_ADDRESS is {address}, but erc must run on the cluster, where the data is. Submit it with "
@@ -89,7 +92,7 @@ def _join(address: str) -> None:
         # Ray itself retries a dead address for minutes.
         if (port := address.rpartition(":")[2]).isdigit():
             socket.create_connection((address.rpartition(":")[0].strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, runtime_env=code, **LOGGING)
+        ray.init(address, runtime_env={**code, "env_vars": variables}, **LOGGING)
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
