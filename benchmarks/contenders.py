@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+import timeit
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing import get_context
 from pathlib import Path
@@ -76,9 +76,6 @@ def best_batch(forward: Callable[[int], object], sizes: Sequence[int]) -> int:
     """The size at which an item is quickest."""
 
     def seconds(size: int) -> float:
-        forward(size)
-        began = time.perf_counter()
-        forward(size)
-        return (time.perf_counter() - began) / size
+        return min(timeit.repeat(lambda: forward(size), number=1, repeat=4)) / size
 
     return min(sizes, key=seconds)

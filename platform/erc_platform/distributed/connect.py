@@ -33,6 +33,8 @@ QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_PROMETHEUS_HOST": "DISABLED",
+    # There is no dashboard to read them, and collecting them takes a hundredth of two cores.
+    "RAY_enable_metrics_collection": "0",
 }
 LOGGING: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 TOKEN = secrets.token_hex(32)
