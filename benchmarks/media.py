@@ -57,7 +57,7 @@ def run(options: Namespace, folder: Path) -> None:
     for (utterance, rows), name in product(jobs, found):
         if values := rows[name]["values"]:  # A cosine for each crop.
             plain = np.load(_file(folder / "whole" / "scripts", utterance, name))
-            found[name] += cosines(np.atleast_2d(values), plain).tolist()
+            found[name] += cosines(vectors := np.atleast_2d(values), plain.reshape(vectors.shape)).tolist()
     require_agreement(found)
 
 

@@ -1,17 +1,22 @@
 """The commands on one embedded Ray with two CPUs."""
 
 import json
+import platform
+import resource
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+import ray
 import tiny
 import torch
 from safetensors.torch import load_file
 from support import erc, refusal
 
 from erc_models.batch import collate
+from erc_platform.allocator import keep_freed_memory
 from erc_platform.recipe import load_recipe
 from erc_platform.runs import Run, runs_in
 from erc_platform.sweeps.search import value_at
@@ -119,3 +124,20 @@ def test_what_a_worker_refuses_reaches_the_user_as_one_message(data, recipe_file
     assert result.exit_code == 2 and "broken does not load" in result.stderr.splitlines()[-1]
     result = erc("train", *data, "--out", tmp_path / "run", "train.learning_rate=1e30")
     assert result.exit_code == 2 and result.stderr.splitlines()[-1].startswith("Error: Training diverged")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_a_workers_threads_reuse_large_blocks_without_faulting_them_in_again():
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        bytearray(100 << 20)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    @ray.remote(max_calls=1)
+    def in_a_thread():
+        keep_freed_memory()
+        with ThreadPoolExecutor(1) as pool:
+            return [pool.submit(faults).result() for _ in range(2)]
+
+    first, second = ray.get(in_a_thread.remote())
+    assert second < first / 10
