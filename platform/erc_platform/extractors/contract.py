@@ -17,6 +17,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
+from erc_platform.corpora.manifest import MEDIA
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.media import Absent, Segment, Unreadable
 
@@ -94,7 +95,7 @@ class Extractor(BaseModel):
     @property
     def decodes(self) -> tuple[str, ...]:
         """The tracks that it decodes, "audio" or "video", all from the first one's file."""
-        return tuple(name for name in self.reads if name in ("audio", "video"))
+        return tuple(name for name in self.reads if name in MEDIA)
 
     def settled(self, models: Mapping[str, Path]) -> Self:
         """With the settings filled in whose defaults depend on its models."""

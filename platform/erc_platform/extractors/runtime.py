@@ -53,19 +53,20 @@ class Runtime:
         """On the device, for inference, with image convolutions channels-last."""
         import torch
 
+        from erc_models.kernels import HAS_ONEDNN
         from erc_platform.extractors.networks import byte_vgg, halved, packed
 
         network.eval().requires_grad_(False)
-        on_x86 = self.device == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        onednn = self.device == "cpu" and HAS_ONEDNN
         # Without the instructions that come with bf16, sums of bytes' products would saturate.
-        if on_x86 and self.precision == best_precision("cpu") == "bf16":
+        if onednn and self.precision == best_precision("cpu") == "bf16":
             byte_vgg.to_bytes(network)
         for module in network.modules():
             if isinstance(module, torch.nn.Conv2d):
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
         if self.precision == "bf16":
             halved.halve(network)
-        if on_x86 and torch.backends.mkldnn.is_available():
+        if onednn:
             packed.pack(network)
         if self.device == "cuda":
             torch.backends.cudnn.allow_tf32 = False  # Or else convolutions in fp32 would keep only ten bits.

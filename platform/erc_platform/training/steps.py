@@ -28,7 +28,8 @@ class Parts:
 
     def fitting(self, work: Callable[[int], Tensor], wanted: int) -> Tensor:
         def remembered(size: int) -> Tensor:
-            self.most = size if size < wanted else self.most
+            if size < wanted:
+                self.most = size
             return work(size)
 
         return within_memory(remembered, min(self.most, wanted), TOO_LARGE)

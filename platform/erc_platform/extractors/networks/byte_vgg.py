@@ -20,7 +20,7 @@ def to_bytes(network: nn.Module) -> None:
     source = getattr(network, "pretrained_cfg", {})
     if (source.get("architecture"), source.get("tag")) == MEASURED:
         layers = network.get_submodule("features")
-        for place, layer in reversed(list(enumerate(layers.children()))):
+        for place, layer in enumerate(list(layers.children())):
             if isinstance(layer, nn.Conv2d) and layer.in_channels >= FEWEST_CHANNELS:
                 layers.set_submodule(str(place), ByteConvolution(layer))
                 layers.set_submodule(str(place + 1), nn.Identity())
