@@ -16,6 +16,7 @@ from erc_platform.corpora.manifest import MEDIA
 from erc_platform.digests import digest
 from erc_platform.extractors.contract import Extractor
 from erc_platform.extractors.runtime import Precision
+from erc_platform.fingerprints import hashed_settings
 from erc_platform.media import Segment
 from erc_platform.pretrained import Pretrained
 
@@ -38,7 +39,7 @@ class Method:
         return {
             "kind": extractor.kind,
             "version": extractor.version,
-            "settings": extractor.model_dump(mode="json", exclude={"kind", "input", *extractor.pretrained}),
+            "settings": hashed_settings(extractor, exclude={"kind", "input", *extractor.pretrained}),
             "weights": {field: model.digest for field, model in self.models.items()},
             "precision": self.precision,
             "upstream": self.upstream and self.upstream.folder,

@@ -9,6 +9,7 @@ from typing import Any
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.digests import digest
 from erc_platform.extractors.text import Context, Pooling, Text
+from erc_platform.fingerprints import hashed_settings
 from erc_platform.pretrained import Pretrained
 from erc_platform.recipe import FineTuning, Recipe
 
@@ -45,7 +46,7 @@ class EncoderJob:
             "context": self.context,
             "pooling": self.pooling,
             "max_tokens": self.max_tokens,
-            "settings": {**self.settings.model_dump(mode="json"), "seed": self.seed},
+            "settings": {**hashed_settings(self.settings), "seed": self.seed},
             "labels": self.manifest.labels,
         }
 

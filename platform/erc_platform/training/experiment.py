@@ -12,6 +12,7 @@ from erc_platform.digests import digest
 from erc_platform.extractors.contract import SEQUENCE
 from erc_platform.features.identity import Method
 from erc_platform.features.store import Store
+from erc_platform.fingerprints import hashed_settings
 from erc_platform.recipe import Recipe
 
 
@@ -36,7 +37,7 @@ class Experiment:
     @property
     def identity(self) -> str:
         """Equal for two runs only if either may stand for, or resume, the other."""
-        settings = self.recipe.model_dump(mode="json", include={"inputs", "model", "train"})
+        settings = {part: hashed_settings(getattr(self.recipe, part)) for part in ("inputs", "model", "train")}
         return digest([settings, self.data_identity])
 
     def with_recipe(self, recipe: Recipe) -> Experiment:

@@ -15,6 +15,7 @@ from erc_platform.digests import digest
 from erc_platform.errors import UserError
 from erc_platform.features.leases import lease
 from erc_platform.features.store import Store
+from erc_platform.fingerprints import hashed_settings
 from erc_platform.recipe import Recipe, dump_recipe, override
 from erc_platform.recipe.search import Range
 from erc_platform.records import write_whole
@@ -52,7 +53,7 @@ def tune(
             console.say(f"Trials still to run: all {trial_count(recipe)}")
             return []
     plans = {key: extraction.with_weights() for key, extraction in plans.items()}
-    first, search = next(iter(plans.values())), recipe.search.model_dump(mode="json", exclude={"trials", "seeds"})
+    first, search = next(iter(plans.values())), hashed_settings(recipe.search, exclude={"trials", "seeds"})
     identity = digest([[experiment_of(extraction).identity for extraction in plans.values()], search])
     folder = out or parent / f"{recipe.name}-{identity[:8]}"
     sweep = Sweep.open(mirrors.fetch(folder), identity)

@@ -1,0 +1,56 @@
+"""What users have stored keeps its name. `hashes_v1.json` was written by the code of version 0.1.0: never renew it."""
+
+import json
+from dataclasses import make_dataclass
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from hashes import hashes
+from pydantic import create_model
+
+from erc_models.config import ModelConfig
+from erc_platform.extractors import AnyExtractor
+from erc_platform.fingerprints import ALWAYS_HASHED, hashed_settings
+from erc_platform.recipe import load_recipe
+from erc_platform.recipe.files import BUILT_IN
+
+RELEASED = json.loads(Path(__file__).with_name("hashes_v1.json").read_text())
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_recipe_keeps_its_hashes(name, store):
+    assert hashes(load_recipe(name), store) == RELEASED[name]
+
+
+def with_later_setting(settings, value):
+    """As a later release might define it."""
+    kind = type(settings)
+    if hasattr(settings, "model_dump"):
+        return create_model("Later", __base__=kind, later=(int, 7)).model_construct(**dict(settings), later=value)
+    return make_dataclass("Later", [("later", int, 7)], bases=(kind,), frozen=True)(**vars(settings), later=value)
+
+
+@pytest.mark.parametrize("name", ["ssean", "m2er", "best", "text-cnn", "bclstm", "dialogue-rnn"])
+def test_a_later_setting_changes_a_hash_only_when_it_is_set(name, store):
+    recipe = load_recipe(name)
+    before = hashes(recipe, store)
+    for section, own in [("features", "{}"), ("finetune", "{}'s encoder"), ("model", "run"), ("train", "run")]:
+        part = getattr(recipe, section)
+        for key, settings in part.items() if isinstance(part, dict) else [(None, part)]:
+            default, changed = (
+                hashes(recipe.model_copy(update={section: part | {key: later} if key else later}), store)
+                for later in (with_later_setting(settings, 7), with_later_setting(settings, 8))
+            )
+            assert default == before and changed[own.format(key)] != before[own.format(key)]
+
+
+def test_a_later_setting_of_a_search_or_its_ranges_is_left_out_too():
+    search = load_recipe("m2er").search
+    space = search.space | {"train.focal_gamma": with_later_setting(search.space["train.focal_gamma"], 7)}
+    later = with_later_setting(search, 7).model_copy(update={"space": space})
+    assert hashed_settings(later) == search.model_dump(mode="json", exclude={"trials", "seeds"})
+
+
+def test_every_built_in_kind_lists_the_settings_that_it_was_released_with():
+    assert {kind.__name__ for kind in get_args(AnyExtractor | ModelConfig)} <= set(ALWAYS_HASHED)

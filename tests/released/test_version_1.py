@@ -1,0 +1,99 @@
+"""All that version 0.1.0 stored opens whole, and none of it is computed again."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from support import erc
+
+from erc_platform.corpora import load_corpus
+from erc_platform.runs import Run
+from erc_platform.weights import Weights
+
+DATA = ["--data", "talks.parquet", "--store", "store"]
+
+
+@pytest.fixture
+def released(shared, tmp_path, monkeypatch):
+    """The working folder is a copy, and any work that would start Ray fails the test."""
+    folder = shutil.copytree(shared / "released" / "v1", tmp_path / "v1", copy_function=shutil.copyfile)
+    for path in (folder, *folder.rglob("*/")):
+        path.chmod(0o755)
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("erc_platform.distributed.capacity.connect", lambda: pytest.fail("it computes something again"))
+    return folder
+
+
+def succeeds(*words):
+    result = erc(*words)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def assert_same_predictions(found, expected):
+    columns = ["dialogue_id", "utterance_id", "predicted", *expected.filter(like="p_")]
+    pd.testing.assert_frame_equal(found[columns], expected[columns].reset_index(drop=True), atol=1e-4, rtol=0)
+
+
+def test_the_manifest_has_the_rows_of_its_table(released):
+    manifest, table = load_corpus("talks.parquet").with_digests(), pd.read_csv("talks.csv")
+    found = [[u.dialogue_id, u.speaker, u.text, u.label, u.split, u.video_path] for u in manifest]
+    assert found == table.assign(video=f"{released}/" + table.video).to_numpy().tolist()
+    assert manifest.labels == ("annoyed", "calm", "glad") and all(u.video_digest for u in manifest)
+
+
+@pytest.mark.parametrize("recipe", ["tiny.yaml", "m2er-tiny.yaml", "run/recipe.yaml", "sweep/best.yaml"])
+def test_the_stores_features_and_weights_are_reused(released, recipe):
+    before = contents(released / "store")
+    succeeds("extract", recipe, *DATA)
+    assert "store/weights/text-3b0bf0c72f2f61f4" in succeeds("finetune", recipe, *DATA)
+    assert contents(released / "store") == before
+
+
+def test_the_weights_load_and_still_know_what_they_saw(released):
+    from transformers import AutoModel
+
+    (folder,) = released.glob("store/weights/*")
+    assert AutoModel.from_pretrained(folder).config.hidden_size == 16
+    Weights.at(folder).require_unseen(load_corpus("talks.parquet"), "model")
+    table = pd.read_csv("talks.csv")
+    table.assign(split=table.split.replace({"train": "test", "test": "train"})).to_csv("swapped.csv", index=False)
+    result = erc("train", "tiny.yaml", "--corpus", "csv", "--data", "swapped.csv", f"features.text.model={folder}")
+    assert result.exit_code == 2 and "were trained on 4 of the dev or test dialogues" in result.output
+
+
+def test_the_run_predicts_the_same_probabilities_from_its_own_folder(released):
+    for folder in ("store", "models"):
+        shutil.rmtree(folder)
+    succeeds("predict", "run", "talks.parquet", "--out", "again.parquet")
+    assert_same_predictions(pd.read_parquet("again.parquet"), pd.read_parquet("predicted.parquet"))
+
+
+@pytest.mark.parametrize("pattern", ["sweep/best/seed-1", "study/m2er-*/seed-0", "study/late-fusion-*/seed-0"])
+def test_the_other_models_predict_what_they_were_scored_on(released, pattern):
+    (run,) = released.glob(pattern)
+    succeeds("predict", run, "talks.parquet", "--out", "again.parquet")
+    stored, found = pd.read_parquet(run / "predictions.parquet"), pd.read_parquet("again.parquet")
+    assert_same_predictions(found[found.dialogue_id.isin(stored.dialogue_id)].reset_index(drop=True), stored)
+
+
+def test_the_run_the_sweep_and_the_study_are_finished(released):
+    records = ["run/run.json", "sweep/sweep.json", "study/study.json", "study/table.csv"]
+    before = [(released / name).read_bytes() for name in records]
+    assert "run is already finished" in succeeds("train", "tiny.yaml", *DATA, "--out", "run")
+    succeeds("tune", "m2er-tiny.yaml", *DATA, "--out", "sweep", "--trials", 2)
+    succeeds("study", "study.yaml", *DATA, "--out", "study")
+    assert [(released / name).read_bytes() for name in records] == before
+
+
+def test_a_report_gives_the_stored_scores(released):
+    succeeds("report", "run", "sweep", "study", "--out", "all.csv")
+    rows = json.loads((released / "study" / "study.json").read_text())["rows"]
+    systems = [["run"], released.glob("sweep/best/*"), *([f"study/{run}" for run in row["runs"]] for row in rows)]
+    expected = [pd.Series(Run.load(run).metrics["test"]["weighted_f1"] for run in runs).mean() for runs in systems]
+    assert list(pd.read_csv("all.csv").weighted_f1) == pytest.approx([100 * f for f in expected], abs=1e-3)
