@@ -1,8 +1,8 @@
 # A Ray cluster on AWS: a CPU head, and spot GPU workers that scale from zero. See docs/cluster.md.
-# It has been validated, and has not been run on AWS.
+# It has been run against a mock EC2, and not on AWS. A new account must first raise its quota of GPU instances.
 #
-# First deploy deploy/aws.yaml, which makes the bucket, the security group and the roles that are named here, and put
-# your bucket's name in place of YOUR-BUCKET. Then, from this folder:
+# Deploy deploy/aws.yaml, which makes the bucket, the network and the roles. Then, from this folder:
+#   python deploy/configure_aws.py    (fills in the YOUR-... values below)
 #   ray up cluster.yaml
 #   ray dashboard cluster.yaml        (the only way to the dashboard and the job server)
 #   export RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265
@@ -16,11 +16,7 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2
-  availability_zone: us-west-2a,us-west-2b,us-west-2c
   cache_stopped_nodes: false
-  # Ray adds its own rules, which open SSH to everybody, only to a group that has none.
-  security_group:
-    GroupName: erc-platform
 
 auth:
   ssh_user: ubuntu
@@ -50,6 +46,9 @@ available_node_types:
       # Ray's default image is Ubuntu 18.04, whose driver is too old for CUDA 13.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       IamInstanceProfile: {Name: erc-platform-head}
+      # Every node type needs the group's id. Without it Ray makes a group of its own, with SSH open to everybody.
+      SecurityGroupIds: [YOUR-SECURITY-GROUP]
+      SubnetIds: [YOUR-SUBNETS]
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
@@ -62,6 +61,8 @@ available_node_types:
       InstanceType: g5.4xlarge
       ImageId: *image
       IamInstanceProfile: {Name: erc-platform-worker}
+      SecurityGroupIds: [YOUR-SECURITY-GROUP]
+      SubnetIds: [YOUR-SUBNETS]
       MetadataOptions: {HttpTokens: required}
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:

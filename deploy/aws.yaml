@@ -1,6 +1,6 @@
 # What cluster.yaml needs in your AWS account, in its region. See docs/cluster.md.
 AWSTemplateFormatVersion: "2010-09-09"
-Description: The bucket, security group and roles of an erc-platform cluster
+Description: The bucket, network, security group and roles of an erc-platform cluster
 
 Parameters:
   BucketName:
@@ -25,11 +25,58 @@ Resources:
           # A spot node that is taken away leaves its upload unfinished.
           - {Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}}
 
-  # In the default VPC, where Ray looks for it.
+  # A network of its own, so that nothing depends on the account's other VPCs. None of it is billed by the hour.
+  Network:
+    Type: AWS::EC2::VPC
+    Properties: {CidrBlock: 10.42.0.0/16, EnableDnsSupport: true, EnableDnsHostnames: true}
+  Gateway:
+    Type: AWS::EC2::InternetGateway
+  Attachment:
+    Type: AWS::EC2::VPCGatewayAttachment
+    Properties: {VpcId: {Ref: Network}, InternetGatewayId: {Ref: Gateway}}
+  Routes:
+    Type: AWS::EC2::RouteTable
+    Properties: {VpcId: {Ref: Network}}
+  RouteOut:
+    Type: AWS::EC2::Route
+    DependsOn: Attachment
+    Properties: {RouteTableId: {Ref: Routes}, DestinationCidrBlock: 0.0.0.0/0, GatewayId: {Ref: Gateway}}
+  # Three zones, since one often has no spot GPU to give.
+  SubnetA:
+    Type: AWS::EC2::Subnet
+    Properties:
+      VpcId: {Ref: Network}
+      CidrBlock: 10.42.0.0/24
+      AvailabilityZone: {Fn::Select: [0, {Fn::GetAZs: ""}]}
+      MapPublicIpOnLaunch: true
+  SubnetARoutes:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Properties: {SubnetId: {Ref: SubnetA}, RouteTableId: {Ref: Routes}}
+  SubnetB:
+    Type: AWS::EC2::Subnet
+    Properties:
+      VpcId: {Ref: Network}
+      CidrBlock: 10.42.1.0/24
+      AvailabilityZone: {Fn::Select: [1, {Fn::GetAZs: ""}]}
+      MapPublicIpOnLaunch: true
+  SubnetBRoutes:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Properties: {SubnetId: {Ref: SubnetB}, RouteTableId: {Ref: Routes}}
+  SubnetC:
+    Type: AWS::EC2::Subnet
+    Properties:
+      VpcId: {Ref: Network}
+      CidrBlock: 10.42.2.0/24
+      AvailabilityZone: {Fn::Select: [2, {Fn::GetAZs: ""}]}
+      MapPublicIpOnLaunch: true
+  SubnetCRoutes:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Properties: {SubnetId: {Ref: SubnetC}, RouteTableId: {Ref: Routes}}
+
   Group:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupName: erc-platform
+      VpcId: {Ref: Network}
       GroupDescription: SSH from one place, and anything between the nodes
       SecurityGroupIngress:
         - {IpProtocol: tcp, FromPort: 22, ToPort: 22, CidrIp: {Ref: SshFrom}}
@@ -106,3 +153,12 @@ Resources:
     Properties:
       InstanceProfileName: erc-platform-head
       Roles: [{Ref: HeadRole}]
+
+# deploy/configure_aws.py copies these into cluster.yaml.
+Outputs:
+  BucketName:
+    Value: {Ref: Bucket}
+  SecurityGroupId:
+    Value: {Fn::GetAtt: [Group, GroupId]}
+  SubnetIds:
+    Value: {Fn::Join: [",", [{Ref: SubnetA}, {Ref: SubnetB}, {Ref: SubnetC}]]}

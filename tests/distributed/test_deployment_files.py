@@ -30,11 +30,10 @@ def test_aws_nodes_are_valid_requests_for_what_the_stack_makes():
     request = Session().get_service_model("ec2").operation_model("RunInstances").input_shape
     profiles = [stack[name]["Properties"]["InstanceProfileName"] for name in ("HeadProfile", "WorkerProfile")]
     for kind, profile in zip(config["available_node_types"].values(), profiles, strict=True):
-        node = kind["node_config"]
+        node = {key: value for key, value in kind["node_config"].items() if key != "SubnetIds"}  # Ray picks one.
         validate_parameters(node | {"MinCount": 1, "MaxCount": 1}, request)
         assert node["InstanceType"] in request.members["InstanceType"].enum
         assert node["IamInstanceProfile"] == {"Name": profile}
-    assert config["provider"]["security_group"]["GroupName"] == stack["Group"]["Properties"]["GroupName"]
     assert addable(config, []) == [Node(16, 1, 64e9)] * 8
 
 
