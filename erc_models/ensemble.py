@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from erc_models.batch import UNLABELLED, Batch, class_counts, in_parts
 from erc_models.config import MODALITIES, EnsembleConfig, FeatureShape, Inputs
+from erc_models.kernels import matmul
 from erc_models.layers import ModalityProjection
 
 WEIGHING_BATCH = 32
@@ -108,9 +109,9 @@ class Ensemble(nn.Module):
 
     def _fused(self, batch: Batch, evidence: Tensor, nearby: Tensor | None, trust: Tensor) -> Tensor:
         """[N, classes]. A mood is how much likelier than usual each class is in the turns nearby."""
-        pooled = torch.einsum("m,mnc->nc", trust[: len(self.members)], evidence)
+        pooled = (trust[: len(self.members), None, None] * evidence).sum(dim=0)
         if nearby is None:
             return pooled
         excess = ((self.log_prior + pooled).log_softmax(dim=-1) - self.log_prior).expm1()
-        moods = (MOOD_SHARE * nearby @ batch.pad(excess)).log1p()[:, batch.turns]
-        return pooled + torch.einsum("m,mnc->nc", trust[len(self.members) :], moods)
+        moods = matmul(MOOD_SHARE * nearby, batch.pad(excess)).log1p()[:, batch.turns]
+        return pooled + (trust[len(self.members) :, None, None] * moods).sum(dim=0)

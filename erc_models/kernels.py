@@ -1,4 +1,4 @@
-"""torch's linear layer and dropout, by quicker routes on a CPU. On a GPU they are torch's own."""
+"""torch's linear layer and dropout by quicker routes on a CPU, and a batched product that needs no compiler."""
 
 from __future__ import annotations
 
@@ -19,6 +19,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) >= LARGE_PRODUCT:
         return F.linear(x.flatten(0, -2).to_mkldnn(), weight, bias).to_dense().unflatten(0, x.shape[:-1])
     return F.linear(x, weight, bias)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """a [..., I, K] @ b [..., K, J].
+
+    With a side of 1, the product or one of its gradients is an outer product. On CUDA torch sends those to Triton,
+    which needs gcc and Python's headers, so they are multiplied and summed instead.
+    """
+    if 1 in (*a.shape[-2:], b.shape[-1]):
+        return (a[..., None] * b[..., None, :, :]).sum(dim=-2)
+    return a @ b
 
 
 class Linear(nn.Linear):

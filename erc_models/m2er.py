@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from erc_models.batch import Batch
 from erc_models.config import MODALITIES, Inputs, M2ERConfig
+from erc_models.kernels import matmul
 from erc_models.layers import ModalityProjection, masked_softmax
 
 
@@ -16,8 +17,8 @@ def cross_modal_attention(batch: Batch, own: Tensor, other: Tensor, both_present
     The keys are the other modality's and the values the own one's, so only utterances with both are attended to.
     """
     rows = batch.pad(own)
-    attention = masked_softmax(rows @ batch.pad(other).mT, batch.pad(both_present)[:, None])
-    return (attention @ rows)[batch.turns] * own
+    attention = masked_softmax(matmul(rows, batch.pad(other).mT), batch.pad(both_present)[:, None])
+    return matmul(attention, rows)[batch.turns] * own
 
 
 class M2ER(nn.Module):
@@ -58,5 +59,5 @@ class M2ER(nn.Module):
         # Part 2, eq. 10-12
         scores = torch.cat([self.importances[m](vector).tanh() for m, vector in fused.items()], dim=-1)
         shares = masked_softmax(scores, torch.stack(list(present.values()), dim=-1))
-        mixture = torch.einsum("nm,mnd->nd", shares, torch.stack(list(fused.values())))
+        mixture = (shares[..., None] * torch.stack(list(fused.values()), dim=1)).sum(dim=1)
         return self.classifier(self.dropout(mixture))

@@ -51,8 +51,8 @@ class Screening(nn.Module):
         """fact [N, fact_size], candidates [N, K, size] and mask [N, K] to [N, size]; zero with no candidate."""
         # q . (W_k c) = (q W_k) . c and sum(a W_v c) = W_v sum(a c): one product per utterance instead of K.
         query = linear(self.query(fact), self.key.weight.T)
-        scores = torch.einsum("nd,nkd->nk", query, candidates) / math.sqrt(query.shape[-1])
-        chosen = torch.einsum("nk,nkd->nd", masked_softmax(scores, mask), candidates)
+        scores = (query[:, None] * candidates).sum(dim=-1) / math.sqrt(query.shape[-1])
+        chosen = (masked_softmax(scores, mask)[..., None] * candidates).sum(dim=1)
         return self.feed_forward(self.value(chosen)) * mask.any(dim=1, keepdim=True)
 
 
