@@ -19,7 +19,8 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from erc_platform.corpora.fake import write_clip
 from erc_platform.extractors import Commonsense, FaceCnn3d, FaceFrames, Faces, Spectrogram, Text
-from erc_platform.extractors.contract import Extractor, Row, Turn, batched
+from erc_platform.extractors.batching import batched
+from erc_platform.extractors.contract import Extractor, Row, Turn
 from erc_platform.extractors.recognition.detectors import Detector, load_detector
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.media import Segment
@@ -136,7 +137,7 @@ def _detector(name: Detector, model: Path) -> Case:
             faces[faces[:, 14].argmax()] for batch in batched(items, runtime.batch_size) for faces in find(batch)
         ]
 
-    return Case(Faces(), load, lambda seed: frames[seed % 8])
+    return Case(Faces(detector=name), load, lambda seed: frames[seed % 8])
 
 
 def retinaface_mobilenet(folder: Path) -> Case:

@@ -20,7 +20,7 @@ from erc_platform import console
 from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.dialogues import Utterance
-from erc_platform.extractors.contract import batched
+from erc_platform.extractors.batching import batched
 from erc_platform.extractors.faces import JPEG_QUALITY, MOST_TRACKED, decode_crop
 from erc_platform.extractors.recognition.detectors import shrunk
 from erc_platform.extractors.recognition.tracks import EMBEDDED, Sample, Tracker

@@ -17,7 +17,7 @@ from benchmarks.measure import CORES, calling, compare, cosines, require_agreeme
 from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.dialogues import Dialogue
-from erc_platform.extractors.contract import batched
+from erc_platform.extractors.batching import batched
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.features.store import Store
 

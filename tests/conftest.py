@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import subprocess
@@ -14,6 +15,35 @@ from erc_platform.features.store import Store
 
 for name in ("RAY_ADDRESS", "ERC_DATA", "ERC_STORE", "ERC_OUT", "ERC_MODELS"):
     os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--dialogues", type=int, help="how many of the sample's dialogues the headline tests take")
+    parser.addoption("--turns", type=int, help="how many turns of each they take")
+
+
+def pytest_configure(config):
+    config.figures = []
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for line in config.figures:
+        terminalreporter.write_line(line)
+
+
+@pytest.fixture(autouse=True)
+def gpu(request):
+    """A test that is marked `gpu` runs on the real device if there is one, and otherwise on a pretend one."""
+    if not request.node.get_closest_marker("gpu"):
+        yield
+        return
+    import pretend_cuda
+    import torch
+
+    with (
+        contextlib.nullcontext() if torch.cuda.is_available() else pretend_cuda.pretending(pretend_cuda.Card()) as card
+    ):
+        yield card
 
 
 @pytest.fixture(scope="session")
@@ -49,17 +79,26 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def elmo_files(pytestconfig):
-    """AllenNLP's tiny ELMo with TensorFlow's outputs for it, from the wheel that ships them."""
-    folder = pytestconfig.cache.mkdir("allennlp")
-    prefix = "allennlp/tests/fixtures/elmo/"
-    if not any(folder.glob("*.whl")):
-        command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "allennlp==0.9.0"]
-        if subprocess.run([*command, "--dest", folder], capture_output=True).returncode:
-            unavailable("needs the allennlp 0.9.0 wheel, which pip could not download")
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith(prefix)])
-    return folder / prefix
+def from_wheel(pytestconfig):
+    """A folder of a package that no longer installs, unpacked from its wheel."""
+
+    def unpacked(package, version, prefix):
+        folder = pytestconfig.cache.mkdir(package)
+        if not any(folder.glob("*.whl")):
+            command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", folder]
+            if subprocess.run([*command, f"{package}=={version}"], capture_output=True).returncode:
+                unavailable(f"needs the {package} {version} wheel, which pip could not download")
+        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith(prefix)])
+        return folder / prefix
+
+    return unpacked
+
+
+@pytest.fixture(scope="session")
+def elmo_files(from_wheel):
+    """AllenNLP's tiny ELMo with TensorFlow's outputs for it."""
+    return from_wheel("allennlp", "0.9.0", "allennlp/tests/fixtures/elmo/")
 
 
 @pytest.fixture(scope="session")

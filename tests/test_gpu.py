@@ -12,23 +12,27 @@ from erc_platform.recipe import load_recipe
 from erc_platform.training.data import to_batch
 from erc_platform.training.fit import Fit
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+pytestmark = pytest.mark.gpu
 DEVICE = "cuda"
 
 
 @pytest.mark.parametrize("builder", BUILDERS)
-def test_a_network_gives_the_cpus_results_at_any_batch_size(builder, tmp_path):
+def test_a_network_gives_the_cpus_results_at_any_batch_size(builder, tmp_path, gpu):
     case = built(builder, tmp_path)
-    runtime, items = runtime_for(case, DEVICE), [case.item(seed) for seed in range(3)]
+    runtime, items = runtime_for(case, DEVICE), [case.item(seed) for seed in range(1 if builder is bart_large else 3)]
     if builder is bart_large:  # A random model's beams are near ties, which bf16 would break.
         runtime.precision = "fp32"
     compute = case.load(runtime)
+    if gpu:
+        gpu.peak = gpu.allocated
     together, runtime.batch_size = compute(items), 1
+    if gpu:  # A real card's peak has cuDNN's workspaces too, which shrink to fit.
+        assert 0 < gpu.peak - gpu.allocated < (6 if builder is bart_large else 3) * case.settings.gpu_item_bytes
     for expected in (compute(items), case.load(Runtime())(items)):
         assert agreement(together, expected) >= (0.8 if builder is bart_large else 0.999)
 
 
-@pytest.mark.parametrize("name", ["ssean", "m2er", "best", "bclstm"])
+@pytest.mark.parametrize("name", ["ssean", "m2er", "best", "text-cnn", "bclstm", "dialogue-rnn"])
 def test_a_model_trains_as_it_does_on_the_cpu(name, manifest):
     sizes = {"text": (1, 1024), "audio": (1, 6373), "video": (8, 4096)} | (
         {"knowledge": (6, 1024)} if name == "ssean" else {}

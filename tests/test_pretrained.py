@@ -10,7 +10,9 @@ from support import ERC, run
 
 from erc_platform import pretrained
 from erc_platform.errors import UserError
-from erc_platform.pretrained import locate
+from erc_platform.pretrained import HUB_ID, REVISIONS, locate
+from erc_platform.recipe import load_recipe
+from erc_platform.recipe.files import BUILT_IN
 
 CHECKSUM = hashlib.sha256(b"weights").hexdigest()
 
@@ -79,6 +81,37 @@ def test_a_node_refuses_a_copy_that_differs(models):
         replace(model, digest="other").on_this_node()
 
 
+def test_a_worker_tries_a_failed_download_again_and_then_names_itself(server, tmp_path, monkeypatch):
+    model = locate({"key": f"{server}/weights.bin#sha256={CHECKSUM}"})["key"]
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "weights.bin").unlink()
+    monkeypatch.setattr(pretrained.time, "sleep", (waits := []).append)
+    with pytest.raises(UserError, match=r"The node .+: cannot get the model .*404"):
+        model.on_this_node()
+    assert waits == [1, 5, 20, 60]
+    answers = [b"weights", b"weig"]
+    monkeypatch.setattr(pretrained.time, "sleep", lambda _: (tmp_path / "weights.bin").write_bytes(answers.pop()))
+    assert model.on_this_node().read_bytes() == b"weights" and not answers
+
+
+def test_the_built_in_hub_models_are_pinned_but_for_those_that_were_never_fetched():
+    names = {name for recipe in BUILT_IN for e in load_recipe(recipe).features.values() for name in e.models().values()}
+    unpinned = {hub["repo"] for name in names if (hub := HUB_ID.fullmatch(name))} - set(REVISIONS)
+    assert unpinned == {"mismayil/comet-bart-ai2", "opencv/face_recognition_sface", "yakhyo/uniface-weights"}
+
+
+def test_a_later_upload_does_not_replace_a_pinned_model(models, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    name, later = "FacebookAI/roberta-base", "b" * 40
+    for commit in (REVISIONS[name], later):
+        shutil.copytree(models / "roberta", tmp_path / "models--FacebookAI--roberta-base" / "snapshots" / commit)
+    (refs := tmp_path / "models--FacebookAI--roberta-base" / "refs").mkdir()
+    (refs / "main").write_text(later)
+    found = locate({"default": name, "latest": f"{name}@main"})
+    assert [model.revision for model in found.values()] == [REVISIONS[name], later]
+
+
 def test_a_hubs_refusal_is_one_line_before_ray_starts(server, corpus, tmp_path):
     env = {"HF_ENDPOINT": server, "HF_HOME": str(tmp_path / "hf")}
     output = run(*ERC, "train", "ssean-uni", "--data", corpus, env=env, cwd=tmp_path, status=2)
@@ -91,9 +124,9 @@ def test_a_hubs_refusal_is_one_line_before_ray_starts(server, corpus, tmp_path):
 
 def test_a_hub_cache_that_may_be_partial_is_used_only_offline(server, corpus, models, tmp_path):
     repository = tmp_path / "hf" / "hub" / "models--FacebookAI--roberta-base"
-    shutil.copytree(models / "roberta", repository / "snapshots" / ("a" * 40))
+    shutil.copytree(models / "roberta", repository / "snapshots" / (commit := REVISIONS["FacebookAI/roberta-base"]))
     (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text("a" * 40)
+    (repository / "refs" / "main").write_text(commit)
     command = [*ERC, "extract", "m2er-text-small", "--data", corpus, "--dry-run", "compute.precision=fp32"]
     env = {"HF_ENDPOINT": server, "HF_HOME": str(tmp_path / "hf")}
     assert "HTTP 403" in run(*command, env=env, cwd=tmp_path, status=2)

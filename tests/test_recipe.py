@@ -2,7 +2,7 @@ import pytest
 
 from erc_platform.errors import UserError
 from erc_platform.features.plan import in_order, model_names
-from erc_platform.recipe import dump_recipe, load_recipe
+from erc_platform.recipe import dump_recipe, load_recipe, load_recipes
 from erc_platform.recipe.files import BUILT_IN
 
 
@@ -87,3 +87,15 @@ def test_a_wrong_file_names_the_cause(tmp_path, content, message):
     (tmp_path / "bad.yaml").write_text(content)
     with pytest.raises(UserError, match=message):
         load_recipe(str(tmp_path / "bad.yaml"))
+
+
+def test_among_several_recipes_an_override_goes_to_those_that_have_its_feature():
+    changes = ["features.elmo.max_words=9", "features.faces.every=2", "features.compare={max_seconds: 3}"]
+    ssean, m2er = load_recipes(["ssean", "m2er"], changes)
+    assert (m2er.features["elmo"].max_words, ssean.features["compare"].max_seconds) == (9, 3)
+    assert ssean.features["faces"].every == m2er.features["faces"].every == 2
+    assert "elmo" not in ssean.features and "compare" not in m2er.features
+    defined = load_recipes(["ssean", "m2er"], ["features.compare.kind=compare", "features.compare.max_seconds=3"])
+    assert [recipe.features["compare"].max_seconds for recipe in defined] == [3, 3]
+    with pytest.raises(UserError, match="elmoo"):
+        load_recipes(["ssean", "m2er"], ["features.elmoo.max_words=9"])

@@ -66,7 +66,7 @@ def write_models(root):
 
     write_roberta(root / "roberta")
 
-    size = write_vocabulary(root / "bart", ["<s>", "<pad>", "</s>", "<unk>", "<mask>"], [*RELATIONS, "[GEN]"])
+    size = write_vocabulary(root / "bart", ["<s>", "<pad>", "</s>", "<unk>", "<mask>"], RELATIONS)
     shape = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     sides = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in shape.items()}
     config = BartConfig(vocab_size=size, d_model=16, init_std=0.5, **sides)

@@ -136,11 +136,11 @@ def extract_recipes(
     from erc_platform import workflows
     from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
-    from erc_platform.recipe import load_recipe
+    from erc_platform.recipe import load_recipes
 
     # In `--only a b`, the second name arrives among the overrides.
     features = [name for word in [*only, *words] if "=" not in word for name in word.split(",")] if only else []
-    recipes = [load_recipe(name, [word for word in words if "=" in word or not only]) for name in names]
+    recipes = load_recipes(names, [word for word in words if "=" in word or not only])
     workflows.extract(recipes, load_corpus(data, corpus), Store(store), features, limit, dry_run)
 
 

@@ -13,6 +13,10 @@ class UserError(Exception):
     """Bad input. The message names the file or key, the cause and the remedy; the command exits with status 2."""
 
 
+class OutOfGpuMemory(UserError):
+    """Even the smallest batch does not fit."""
+
+
 def check_format(found: object, supported: int, source: object) -> None:
     """Refuse something stored in a format that this release does not know."""
     if found != supported:
@@ -55,7 +59,7 @@ def within_memory(work: Callable[[int], T], size: int, refusal: str) -> T:
             if not is_out_of_memory(error):
                 raise
             if size <= 1:
-                raise UserError(refusal) from error
+                raise OutOfGpuMemory(refusal) from error
         size //= 2
 
 

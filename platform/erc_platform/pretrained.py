@@ -10,10 +10,13 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import socket
+import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from http.client import HTTPException
@@ -39,6 +42,22 @@ SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS_FILES = ["*.safetensors", "pytorch_model*.bin"]
 """In order of preference; a repository that has both forms gives only the first."""
 TIMEOUT_SECONDS = 20
+RETRY_WAITS = (1, 5, 20, 60)
+"""Seconds before each further try at a worker's download. A hub may turn away the nodes that all start at once."""
+REVISIONS = {
+    "FacebookAI/roberta-base": "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
+    "FacebookAI/roberta-large": "722cf37b1afa9454edce342e7895e588b6ff1d59",
+    "google-bert/bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
+    "google/flan-t5-small": "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
+    "timm/densenet121.tv_in1k": "f0d0f2698a02cb133b09d48396db6e1e46fe9f3b",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/vgg16.tv_in1k": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+}
+"""The tested commits of the built-in recipes' hub models. A name that gives no revision means these."""
+
+
+class DownloadFailed(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -70,10 +89,19 @@ class Pretrained:
         with suppress(UserError, OSError):
             if describe(self.name, self.path).digest == self.digest:
                 return self.path
-        here = locate({self.name: pinned(self.name, self.revision)})[self.name]
+        here = self._fetched()
         if here.digest != self.digest:
             raise UserError(f"{here.path} differs from the copy of {self.name} that this job began with. Rerun it.")
         return here.path
+
+    def _fetched(self) -> Pretrained:
+        """The driver has already got it, so a failure here is likely to pass."""
+        names = {f"The node {socket.gethostname()}": pinned(self.name, self.revision)}
+        for wait in RETRY_WAITS:
+            with suppress(DownloadFailed):
+                return locate(names, replaceable=False).popitem()[1]
+            time.sleep(wait)
+        return locate(names, replaceable=False).popitem()[1]
 
 
 def pinned(name: str, revision: str | None) -> str:
@@ -94,7 +122,7 @@ def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pret
                     downloads[name] = key, _plan_download(name)
     for name, (key, download) in downloads.items():
         console.say(f"Downloading {name}", stderr=True)
-        with _explained(key, name, replaceable):
+        with _explained(key, name, replaceable), _bars_on_a_terminal_alone():
             paths[name] = download()
     models = {name: describe(name, path) for name, path in paths.items()}
     return {key: models[name] for key, name in names.items()}
@@ -158,18 +186,22 @@ def on_disk(name: str) -> Path | None:
     return _in_hub_cache(hub) if hub else None
 
 
+def _revision(hub: re.Match[str]) -> str | None:
+    return hub["revision"] or REVISIONS.get(hub["repo"])
+
+
 def _in_hub_cache(hub: re.Match[str]) -> Path | None:
     from huggingface_hub import get_cached_repo_tree, is_offline_mode, try_to_load_from_cache
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-    found = try_to_load_from_cache(hub["repo"], hub["file"] or "config.json", revision=hub["revision"])
+    found = try_to_load_from_cache(hub["repo"], hub["file"] or "config.json", revision=_revision(hub))
     if not isinstance(found, str):
         return None
     if hub["file"]:
         return Path(found)
     folder = Path(found).parent
     try:
-        listed = [file.path for file in get_cached_repo_tree(hub["repo"], revision=hub["revision"])]
+        listed = [file.path for file in get_cached_repo_tree(hub["repo"], revision=_revision(hub))]
     except CachedRepoTreeNotFoundError:
         # Another program fetched only the files that it wanted, so the hub is asked for the rest if it may be.
         return folder if is_offline_mode() else None
@@ -194,7 +226,7 @@ def _plan_download(name: str) -> Callable[[], Path]:
 
     from huggingface_hub import hf_hub_download, model_info, snapshot_download
 
-    repo, revision = hub["repo"], hub["revision"]
+    repo, revision = hub["repo"], _revision(hub)
     listed = [file.rfilename for file in model_info(repo, revision=revision, timeout=TIMEOUT_SECONDS).siblings or []]
     if hub["file"]:
         if hub["file"] not in listed:
@@ -236,6 +268,12 @@ def _download_folder(uri: str, target: Path) -> Path:
     return target
 
 
+def _bars_on_a_terminal_alone() -> AbstractContextManager:
+    from huggingface_hub.utils import disable_progress_bars
+
+    return nullcontext() if sys.stderr.isatty() else disable_progress_bars()
+
+
 @contextmanager
 def _explained(key: str, name: str, replaceable: bool) -> Iterator[None]:
     from huggingface_hub.errors import HfHubHTTPError
@@ -250,5 +288,7 @@ def _explained(key: str, name: str, replaceable: bool) -> Iterator[None]:
         remedies = [f"name another model with {key}=..."] if replaceable else []
         if URL.fullmatch(name) or HUB_ID.fullmatch(name) or PACKAGED.fullmatch(name):
             remedies.append(f"put a copy at $ERC_MODELS/{_offline_name(name if replaceable else name.split('@')[0])}")
-        remedy = ", or ".join(remedies)
-        raise UserError(f"{key}: cannot get the model {name}: {cause}. {remedy[0].upper()}{remedy[1:]}.") from error
+        remedy = ", or ".join(remedies) or "check that it is there and may be read"
+        raise DownloadFailed(
+            f"{key}: cannot get the model {name}: {cause}. {remedy[0].upper()}{remedy[1:]}."
+        ) from error

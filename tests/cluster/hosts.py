@@ -52,7 +52,7 @@ def network(folder, numbers, environment):
             on_host("address", "add", f"{address}/24", "dev", "eth0")
             for device in ("lo", "eth0"):
                 on_host("link", "set", device, "up")
-            script, log = _boot(home, folder / "key", address, environment), folder / f"{number}.log"
+            script, log = _boot(home, folder / "key", environment), folder / f"{number}.log"
             isolated = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--uts", "bash", "-ec", script]
             process = stack.enter_context(started("ip", "netns", "exec", name, *isolated, log=log))
             wait_until(lambda log=log: "Server listening" in log.read_text(), process, log)
@@ -60,7 +60,7 @@ def network(folder, numbers, environment):
         yield hosts
 
 
-def _boot(home, key, address, environment):
+def _boot(home, key, environment):
     home.mkdir()
     # Ray's sockets need a short path, and /run is the host's own.
     exports = "".join(
@@ -69,7 +69,7 @@ def _boot(home, key, address, environment):
     (home / ".bashrc").write_text(exports)
     (home / ".profile").write_text(". ~/.bashrc\n")
     (home / "passwd").write_text(f"root:x:0:0::{home}:/bin/bash\nsshd:x:100:65534::/run/sshd:/bin/false\n")
-    (home / "hosts").write_text(f"127.0.0.1 localhost\n{address} host{home.name}\n")
+    (home / "hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 host{home.name}\n")  # As Debian's installer does.
     options = f"-o AuthorizedKeysFile={key}.pub -o StrictModes=no -o PidFile=none -o PermitRootLogin=prohibit-password"
     return f"""
         hostname host{home.name}

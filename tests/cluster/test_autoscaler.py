@@ -1,4 +1,4 @@
-"""Ray's real autoscaler, with nodes that are processes of one test host and GPUs that exist only in Ray's books."""
+"""Ray's real autoscaler, with nodes that are processes of one test host and pretend GPUs."""
 
 import json
 import sys
@@ -40,6 +40,7 @@ def test_a_job_scales_up_from_zero_onto_the_gpus_and_the_nodes_go_away(tmp_path,
     environment = QUIET | {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "AUTOSCALER_UPDATE_INTERVAL_S": 1}
     environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a" * 64, "RAY_FAKE_CLUSTER": 1}
     environment |= {"ERC_DATA": corpus, "ERC_STORE": tmp_path / "store"}
+    environment |= {"PYTHONPATH": ROOT / "tests" / "faults" / "pretend_gpu"}
     with network(tmp_path, [10], environment) as (host,):
 
         def listed(kind):

@@ -3,6 +3,7 @@ import pytest
 from erc_platform.distributed.capacity import Capacity, Pool
 from erc_platform.distributed.nodes import Node, addable
 from erc_platform.errors import UserError
+from erc_platform.gpu import Gpu
 from erc_platform.recipe import Compute
 
 LAPTOP = (Node(cpus=8, gpus=0, memory=10e9),)
@@ -23,12 +24,19 @@ def test_actors_and_trials_share_a_gpu_and_cpu_work_gets_what_is_left():
     cluster = Capacity(SPOT, Compute())
     assert (shared := cluster.actors(True, 0, most=999)) == Pool(32, 3, 0.25)
     assert cluster.actors(False, 0, most=999, beside=shared) == Pool(32, 1, 0)
-    assert cluster.actors(True, weight_bytes=int(20e9), most=999) == Pool(16, 3, 0.5)
+    assert cluster.actors(True, weight_bytes=int(10e9), most=999) == Pool(16, 3, 0.5)
     assert Capacity(SPOT, Compute(trials_per_gpu=6)).trials() == Pool(48, 1, 0.1666)
 
 
+@pytest.mark.parametrize(("gigabytes", "actors", "trials"), [(8, 1, 3), (16, 3, 6), (24, 4, 8), (80, 4, 8)])
+def test_a_gpu_is_shared_as_far_as_its_memory_allows(gigabytes, actors, trials):
+    cluster = Capacity(SPOT, Compute(), Gpu("card", gigabytes * 1e9, bf16=True))
+    comet_and_roberta = cluster.actors(True, weight_bytes=3_050_000_000, most=999)
+    assert (comet_and_roberta.size, cluster.trials().size) == (8 * actors, 8 * trials)
+
+
 def test_cpu_actors_fit_in_memory_and_share_the_cores():
-    assert Capacity(LAPTOP, Compute()).actors(True, weight_bytes=1_500_000_000, most=99) == Pool(3, 2, 0)
+    assert Capacity(LAPTOP, Compute()).actors(True, weight_bytes=750_000_000, most=99) == Pool(3, 2, 0)
     assert Capacity(LAPTOP, Compute(actors=1)).actors(True, 0, most=99) == Pool(1, 8, 0)
 
 

@@ -141,3 +141,11 @@ def test_a_workers_threads_reuse_large_blocks_without_faulting_them_in_again():
 
     first, second = ray.get(in_a_thread.remote())
     assert second < first / 10
+
+
+def test_the_embedded_rays_workers_keep_nccl_and_gloo_on_loopback(cluster):
+    import ray
+
+    variables = ray.get(ray.remote(lambda: dict(__import__("os").environ)).remote())
+    found = [variables[name] for name in ("NCCL_SOCKET_IFNAME", "NCCL_IB_DISABLE", "GLOO_SOCKET_IFNAME")]
+    assert found in (["=lo", "1", "lo"], ["=lo0", "1", "lo0"])

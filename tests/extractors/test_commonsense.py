@@ -1,13 +1,20 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from running import load, values
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from support import run
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationMixin
 
 from erc_platform.extractors import Commonsense, Knowledge, Text
-from erc_platform.extractors.commonsense import RELATIONS, structure_events
+from erc_platform.extractors.commonsense import RELATIONS, TOKENS_TO_A_PROMPT, structure_events
 from erc_platform.extractors.contract import Row, Turn
 from erc_platform.extractors.knowledge import write_paragraphs
+from erc_platform.pretrained import locate
 
 TURNS = [Turn("Ann", "Hello."), Turn("Ann", "You  there?"), Turn("Bo", "Go away!")]
 EVENTS = [
@@ -39,13 +46,13 @@ def test_the_reply_is_added_only_when_the_speaker_changes():
 
 @pytest.mark.parametrize(
     ("name", "prompt", "form"),
-    [("bart", "comet", "{} {} [GEN]"), ("bart", "comet_aaai", "{} {}"), ("gpt2", "comet", "{} {} [GEN]")],
+    [("bart", "comet", " {}{}[GEN]"), ("bart", "comet_aaai", " {}{}"), ("gpt2", "comet", "{}{}[GEN]")],
 )
 def test_batched_generation_equals_one_plain_call_per_prompt(models, name, prompt, form):
     folder = models / name
     tokenizer = AutoTokenizer.from_pretrained(folder)
     network = (AutoModelForSeq2SeqLM if name == "bart" else AutoModelForCausalLM).from_pretrained(folder)
-    assert tokenizer.tokenize("oReact[GEN]") == ["oReact", "[GEN]"]
+    assert tokenizer.tokenize("oReact[GEN]") == ["oReact", *(["[GEN]"] if name == "gpt2" else "[GEN]")]
     plain = {"min_length": 0, "no_repeat_ngram_size": 0, "length_penalty": 1.0, "forced_eos_token_id": None}
     if name == "gpt2":
         plain |= {"eos_token_id": tokenizer.convert_tokens_to_ids("[EOS]"), "pad_token_id": 0}
@@ -64,6 +71,44 @@ def test_batched_generation_equals_one_plain_call_per_prompt(models, name, promp
             )
             assert row.columns[relation] == [text.split("[EOS]")[0].strip() for text in texts]
     assert len({answer for row in rows for relation in RELATIONS for answer in row.columns[relation]}) > 3
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """For each call of `generate`, its prompts' ids. The network itself is not run."""
+    seen = []
+
+    def generate(network, input_ids, attention_mask, **options):
+        seen.append([ids[mask == 1].tolist() for ids, mask in zip(input_ids, attention_mask, strict=True)])
+        return torch.zeros(len(input_ids) * network.generation_config.num_beams, 1, dtype=torch.long)
+
+    monkeypatch.setattr(GenerationMixin, "generate", generate)
+    return seen
+
+
+@pytest.mark.download
+@pytest.mark.parametrize(("name", "prompt"), [("bart", "comet"), ("bart", "comet_aaai"), ("gpt2", "comet")])
+def test_comet_gets_the_tokens_of_allenais_script(models, from_wheel, batches, tmp_path, name, prompt):
+    """With BART's real merges, which are GPT-2's too: only then do " [" and "[" differ."""
+    folder, real = shutil.copytree(models / name, tmp_path / name), locate({"": "FacebookAI/roberta-base"})[""].path
+    vocabulary = json.loads((real / "vocab.json").read_bytes())
+    added = enumerate(json.loads((folder / "added_tokens.json").read_bytes()), len(vocabulary))
+    (folder / "added_tokens.json").write_text(json.dumps({token: number for number, token in added}))
+    for file in ("vocab.json", "merges.txt"):
+        shutil.copyfile(real / file, folder / file)
+    written = [f"{event} {relation}{' [GEN]' * (prompt == 'comet')}" for event in EVENTS for relation in RELATIONS]
+    script, old = Path(__file__).with_name("allenai_tokens.py"), from_wheel("transformers", "3.0.2", "transformers/")
+    expected = json.loads(run(sys.executable, script, old, folder, name, json.dumps(written)).splitlines()[-1])
+    for tokenization in ("auto", "plain"):
+        load(Commonsense(model=str(folder), prompt=prompt, tokenization=tokenization), batch_size=99)([TURNS])
+    assert sorted(batches[0]) == sorted(expected) != sorted(batches[1])
+
+
+def test_long_prompts_go_in_smaller_batches(models, batches):
+    turns = [Turn("A", f"{n}" + " word" * words) for words in (0, 59) for n in range(4)]
+    load(Commonsense(model=str(models / "bart")), batch_size=8)([turns])
+    assert sum(map(len, batches)) == 48 and (len(batches[0]), len(batches[-1])) == (8, 2)
+    assert all(5 * len(batch) * (max(map(len, batch)) + 24) <= 8 * TOKENS_TO_A_PROMPT for batch in batches)
 
 
 def test_clean_up_and_paragraphs():

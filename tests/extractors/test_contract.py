@@ -5,7 +5,6 @@ from typing import get_args
 import numpy as np
 import pytest
 import tiny
-import torch
 from running import cosine, load
 
 from erc_platform.extractors import AnyExtractor
@@ -60,8 +59,6 @@ def test_nothing_to_read_is_absent(case):
     [("cpu", "bf16"), *(pytest.param("cuda", precision, marks=pytest.mark.gpu) for precision in ("fp32", "bf16"))],
 )
 def test_other_hardware_gives_nearly_the_same_values(case, device, precision):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
     extractor, dialogues = case
     precision = precision if extractor.uses_bf16 else "fp32"
     rows = load(extractor, device=device, precision=precision)(dialogues[:1])

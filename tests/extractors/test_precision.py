@@ -1,6 +1,7 @@
 """The quick forms of networks against the plain ones in fp32, on real weights where rounding depends on them."""
 
 import copy
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from running import cosine, load, values
 from torch import nn
 from transformers import AutoModel, AutoTokenizer
 
+from erc_models.kernels import HAS_ONEDNN
 from erc_platform.extractors import FaceFrames, Faces, Text
 from erc_platform.extractors.contract import Turn
 from erc_platform.extractors.faces import decode_crop
@@ -98,3 +100,18 @@ def test_a_placed_network_computes_what_it_did(seed, precision):
         expected = network(pixels := 30 * torch.randn(shape))
         with runtime.inference():
             assert (placed(pixels) - expected).norm() < {"fp32": 1e-5, "bf16": 2e-2}[precision] * expected.norm()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_an_untested_torch_runs_on_public_operators(precision, monkeypatch):
+    network = nn.Sequential(OrderedDict(features=nn.Sequential(nn.Conv2d(128, 8, 3), nn.ReLU()))).requires_grad_(False)
+    network.pretrained_cfg = {"architecture": "vgg16", "tag": "tv_in1k"}
+    expected, runtime = network(maps := torch.rand(2, 128, 6, 6)), Runtime(precision=precision)
+    for version in (torch.__version__, "2.15.0"):
+        monkeypatch.setattr(torch, "__version__", version)
+        with torch.profiler.profile() as profile:
+            placed = runtime.place(copy.deepcopy(network))
+            with runtime.inference():
+                assert (placed(maps) - expected).norm() < 0.03 * expected.norm()
+        private = any(event.name.startswith(("mkldnn::", "onednn::")) for event in profile.events())
+        assert private == (HAS_ONEDNN and version != "2.15.0")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from erc_platform.extractors import SpeakerFaces
+from erc_platform.extractors import Faces, SpeakerFaces
 from erc_platform.extractors.contract import Row, Turn
 from erc_platform.extractors.recognition.embedders import unit
 from erc_platform.extractors.recognition.gallery import Sighting, learn, write_gallery
@@ -53,6 +53,19 @@ def test_a_gallery_is_learnt_although_a_listener_is_shown_more_often_than_the_sp
 def test_a_known_speaker_is_found_in_every_shot_or_masked(tmp_path):
     turns = [turn("ANN", {"b": 0.9, "a": 0.3}, {"b": 0.9}, {"a": 0.5}), turn("Ann", {"b": 0.9, "c": 0.9})]
     assert choose(turns, tmp_path, ann="a", ben="b") == ["gallery aa", "no confident match"]
+
+
+@pytest.mark.parametrize(
+    ("embedder", "lowest_speaking", "lowest_still"), [("dlib", 0.15, 0.45), ("sface", 0.363, 0.513)]
+)
+def test_each_embedder_has_its_own_lowest_cosine(tmp_path, embedder, lowest_speaking, lowest_still):
+    write_gallery({"ann": PEOPLE["a"]}, tmp_path)
+    choose = SpeakerFaces().settled({}, Faces(crop="tracks", embedder=embedder)).load(Runtime({"gallery": tmp_path}))
+    for speaking, lowest in ((1, lowest_speaking), (0, lowest_still)):
+        for cosine, status in ((lowest - 0.002, "absent"), (lowest + 0.002, "ok")):
+            face = cosine * PEOPLE["a"] + (1 - cosine**2) ** 0.5 * PEOPLE["b"]
+            columns = turn("", {"b": speaking}).upstream.columns | {"embeddings": [face]}
+            assert choose([[Turn(speaker="Ann", upstream=Row(columns))]])[0].status == status
 
 
 def test_a_stranger_is_the_face_that_recurs_in_their_turns_and_not_a_known_one(tmp_path):

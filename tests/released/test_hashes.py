@@ -16,11 +16,40 @@ from erc_platform.recipe import load_recipe
 from erc_platform.recipe.files import BUILT_IN
 
 RELEASED = json.loads(Path(__file__).with_name("hashes_v1.json").read_text())
+CORRECTED = json.loads(Path(__file__).with_name("hashes_corrected.json").read_text())
+"""The features that were wrong in 0.1.0, and all that is made from them. The changelog names each."""
+AS_RELEASED = {
+    "commonsense": ["features.commonsense.tokenization=plain"],
+    "speaker_faces": ["features.speaker_faces.threshold=0.3"],
+}
+LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine": None}
+"""No hash covers these. If one changes, raise the extractor's version."""
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_recipe_keeps_its_hashes(name, store):
-    assert hashes(load_recipe(name), store) == RELEASED[name]
+    recipe = load_recipe(name)
+    assert hashes(recipe, store) == RELEASED[name] | CORRECTED.get(name, {})
+    overrides = [override for feature in recipe.features for override in AS_RELEASED.get(feature, [])]
+    assert hashes(load_recipe(name, overrides), store) == RELEASED[name]
+
+
+def test_later_settings_keep_their_defaults():
+    later = {
+        f"{kind.__name__}.{name}": field.default
+        for kind in get_args(AnyExtractor)
+        for name, field in kind.model_fields.items()
+        if name not in ("kind", "input", *kind.pretrained, *ALWAYS_HASHED[kind.__name__].split())
+    }
+    assert later == LATER_DEFAULTS
+
+
+def test_a_released_run_predicts_with_the_settings_that_it_was_trained_on():
+    features = load_recipe("ssean").features | load_recipe("m2er").features
+    comet = features["commonsense"].as_fingerprinted({"prompt": "comet", "beams": 5, "max_new_tokens": 24})
+    chooser = features["speaker_faces"].as_fingerprinted({"threshold": 0.3, "max_crops": 30})
+    assert comet.settled({}).tokenization == "plain"
+    assert chooser.settled({}, features["faces"]).fingerprinted() == {"threshold": 0.3, "max_crops": 30}
 
 
 def with_later_setting(settings, value):

@@ -39,8 +39,6 @@ def finish(loop):
     ("device", "precision"), [("cpu", "fp32"), ("cpu", "bf16"), pytest.param("cuda", "auto", marks=pytest.mark.gpu)]
 )
 def test_it_learns_the_train_rows(job, context, device, precision, tmp_path):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
     # The usual tiny model's large weights blend a passage's tokens until its utterances are all alike.
     tiny.write_roberta(tmp_path, spread=0.02)
     settings = [

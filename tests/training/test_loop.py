@@ -39,8 +39,6 @@ def finish(fit):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_it_learns_and_keeps_the_best_dev_epoch(start, model, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
     experiment, fit = start(*model, "train.epochs=25", device=device)
     curve = [epoch["dev_weighted_f1"] for epoch in finish(fit).history]
     assert fit.history[-1]["loss"] < fit.history[0]["loss"] / 2

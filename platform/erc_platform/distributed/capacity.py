@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from erc_platform.distributed.connect import connect
-from erc_platform.distributed.nodes import Node, attainable_nodes, hardware_precision
+from erc_platform.distributed.nodes import Node, attainable_nodes
+from erc_platform.distributed.probes import cluster_gpu, cpu_precision
 from erc_platform.errors import UserError
 from erc_platform.extractors.runtime import Precision
+from erc_platform.gpu import CONTEXT_BYTES, Gpu
 from erc_platform.recipe import Compute
 
 MAX_THREADS = 8
 """These networks gain little from more."""
 ACTOR_BYTES = 1.5e9
 """An actor's libraries and batches, beside its weights."""
+WEIGHT_COPIES = 2
+"""In main memory: as they were read, and converted or packed."""
 CPUS_TO_A_GPU_ACTOR = 3
 """It decodes while its network runs."""
+GPU_BATCH_BYTES = 1.5e9
+"""The least GPU memory that an actor is planned to have for its batches."""
+GPU_TRIAL_BYTES = 2e9
+"""A classifier with its optimiser and a batch of MELD's face sequences."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +38,18 @@ class Pool:
     def device(self) -> str:
         return "cuda" if self.gpus else "cpu"
 
+    @property
+    def resource(self) -> str:
+        """Ray's name for what it cannot start without."""
+        return "GPU" if self.gpus else "CPU"
+
 
 @dataclass(frozen=True)
 class Capacity:
     nodes: tuple[Node, ...]
     compute: Compute
+    gpu: Gpu | None = None
+    """One of the nodes' cards, once it has been inspected."""
 
     @classmethod
     def of_cluster(cls, compute: Compute) -> Capacity:
@@ -55,8 +70,16 @@ class Capacity:
     def gpus(self) -> int:
         return sum(node.gpus for node in self.nodes) if self.compute.gpus is None else self.compute.gpus
 
+    def inspected(self) -> Capacity:
+        """With what its GPUs really offer, which Ray does not know. It waits for a GPU node if none is up."""
+        if not self.gpus:
+            return self
+        if gpu := cluster_gpu(required=bool(self.compute.gpus)):
+            return replace(self, gpu=gpu)
+        return replace(self, nodes=tuple(replace(node, gpus=0) for node in self.nodes))
+
     def precision(self) -> Precision:
-        return hardware_precision(on_gpu=bool(self.gpus))
+        return ("bf16" if self.gpu.bf16 else "fp32") if self.gpu else cpu_precision()
 
     def actors(self, uses_gpu: bool, weight_bytes: int, most: int, beside: Pool | None = None) -> Pool:
         """For extraction: a few to a GPU, or else one to a CPU, as far as memory allows.
@@ -64,10 +87,10 @@ class Capacity:
         `beside` runs at the same time, so only the CPUs that it leaves are used. If there are none, the size is 0.
         """
         most = min(most, self.compute.actors or most)
-        room = [(node, int(node.memory // (ACTOR_BYTES + weight_bytes))) for node in self.nodes]
+        room = [(node, int(node.memory // (ACTOR_BYTES + WEIGHT_COPIES * weight_bytes))) for node in self.nodes]
         if uses_gpu and self.gpus:
             feeding = (min(node.cpus // CPUS_TO_A_GPU_ACTOR, fits) // node.gpus for node, fits in room if node.gpus)
-            sharing = max(min(self.compute.actors_per_gpu, *feeding), 1)
+            sharing = self._sharing(min(self.compute.actors_per_gpu, *feeding), weight_bytes + GPU_BATCH_BYTES)
             cpus = min(CPUS_TO_A_GPU_ACTOR, *(node.cpus // (node.gpus * sharing) for node, _ in room if node.gpus))
             return Pool(min(most, self.gpus * sharing), cpus, _share(sharing))
         fitting = sum(min(node.cpus, fits) for node, fits in room)
@@ -95,8 +118,13 @@ class Capacity:
         """For sweeps and studies: several runs to a GPU, or else one to a CPU."""
         if not self.gpus:
             return Pool(self._slots(1, 0), cpus=1, gpus=0)
-        sharing = max(min(self.compute.trials_per_gpu, *(n.cpus // n.gpus for n in self.nodes if n.gpus)), 1)
+        feeding = (node.cpus // node.gpus for node in self.nodes if node.gpus)
+        sharing = self._sharing(min(self.compute.trials_per_gpu, *feeding), GPU_TRIAL_BYTES)
         return Pool(self.gpus * sharing, cpus=1, gpus=_share(sharing))
+
+    def _sharing(self, most: int, process_bytes: float) -> int:
+        """Processes to a GPU."""
+        return max(min(most, int(self.gpu.free_bytes // (CONTEXT_BYTES + process_bytes))) if self.gpu else most, 1)
 
     def _pool(self, size: int, gpus: int) -> Pool:
         """With the most CPUs each that still lets all of them run at once."""

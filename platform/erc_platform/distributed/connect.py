@@ -69,7 +69,9 @@ def start_embedded(**resources: Any) -> None:
 
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     os.environ.update(QUIET)
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=TOKEN)
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=TOKEN)
+    # NCCL would choose any interface but loopback, and InfiniBand before that.
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=f"={loopback}", NCCL_IB_DISABLE="1")
     ray_constants.ENABLE_RAY_CLUSTER = False
     os.environ["HOME"] = str(home)
     try:

@@ -10,8 +10,10 @@ import os
 import pickle
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain as joined
 from queue import SimpleQueue
 from threading import Thread
@@ -21,18 +23,30 @@ import ray.data
 
 from erc_platform import console, watchdog
 from erc_platform.allocator import keep_freed_memory
+from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Capacity, Pool
-from erc_platform.errors import UserError
-from erc_platform.extractors.runtime import usable
+from erc_platform.errors import OutOfGpuMemory, UserError
 from erc_platform.features.chains import Chain, Shard, chains
 from erc_platform.features.extraction import ShardWriter
 from erc_platform.features.identity import Method
 from erc_platform.features.plan import Pass
 from erc_platform.features.store import Store
+from erc_platform.features.usage import Usage
+from erc_platform.gpu import claim_device, release_memory
 from erc_platform.recipe import Compute
 
 FRUITLESS_ROUNDS = 3
-Receipt = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What an actor hands back for a shard. An error comes back in it, so Ray drops only shards whose actor died."""
+
+    node: str = ""
+    usage: Mapping[str, Usage] = field(default_factory=dict)
+    """By feature."""
+    refusal: UserError | None = None
+    fault: str = ""
 
 
 class ExtractFeatures:
@@ -41,40 +55,59 @@ class ExtractFeatures:
         # OpenCV would start a thread for each of the node's cores, in every actor.
         os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
         self.writers: dict[str, ShardWriter] = {}
+        self.device = ""
+        self.too_large: dict[str, OutOfGpuMemory] = {}
+        """By a chain's first folder, so that its other shards are handed back without another try."""
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list]:
-        """An error comes back as text. Ray then drops only the shards whose actor died."""
-        rows, refusal, fault = 0, "", ""
+        node, (order,) = ray.get_runtime_context().get_node_id(), batch["order"]
         try:
-            rows = sum(self._write(*pickle.loads(order)) for order in batch["order"])
+            receipt = Receipt(node, self._write(*pickle.loads(order)))
         except UserError as error:
-            refusal = str(error)
+            receipt = Receipt(node, refusal=error)
         except Exception:
-            fault = traceback.format_exc()
-        node = ray.get_runtime_context().get_node_id()
-        return {"rows": [rows], "refusal": [refusal], "fault": [fault], "node": [node]}
+            receipt = Receipt(node, fault=traceback.format_exc())
+        return {"receipt": [pickle.dumps(receipt)]}
 
     def _write(
-        self, methods: list[Method], shard: Shard, store: Store, device: str, compute: Compute, wary: bool
-    ) -> int:
+        self, methods: list[Method], shard: Shard, store: Store, gpu_share: float, compute: Compute, wary: bool
+    ) -> dict[str, Usage]:
         watchdog.watch(compute.stall_seconds)
-        # The last chain's models go before the next one's load.
-        self.writers = {
-            m.folder: self.writers.get(m.folder)
-            or ShardWriter(m, store, usable(device if m.uses_gpu else "cpu"), compute.batch_size)
-            for m in methods
-        }
-        return sum(self.writers[methods[n].folder](todo, compute.stall_seconds if wary else None) for n, todo in shard)
+        if refusal := self.too_large.get(methods[0].folder):
+            raise refusal
+        self.device = self.device or claim_device(gpu_share)
+        if list(self.writers) != [m.folder for m in methods]:  # The last chain's models go before the next one's load.
+            self.writers = {
+                m.folder: ShardWriter(m, store, self.device if m.uses_gpu else "cpu", compute.batch_size)
+                for m in methods
+            }
+            release_memory(self.device)
+        stall_seconds = compute.stall_seconds if wary else None
+        try:
+            return {
+                methods[n].name: Usage.of(partial(self.writers[methods[n].folder], todo, stall_seconds))
+                for n, todo in shard
+            }
+        except OutOfGpuMemory as error:
+            self.too_large[methods[0].folder] = OutOfGpuMemory(str(error))  # Its traceback would hold the models.
+            raise
 
 
 def run_passes(passes: Sequence[Pass], store: Store, capacity: Callable[[], Capacity]) -> None:
-    """What dies with an actor or a node is done in another round, in which each clip is first tried in quarantine."""
-    wary, fruitless = False, 0
+    """Shards that are left over are done in another round.
+
+    If an actor or a node died, each clip is then first tried in quarantine. If a share of a GPU was too small, half as
+    many actors then share it.
+    """
+    wary, fruitless, limits = False, 0, dict[str, int]()
     while work := chains(passes):
-        before = sum(len(step.todo) for step in passes)
-        _run_round(work, store, capacity(), wary)
+        before, present = sum(len(step.todo) for step in passes), capacity()
+        crowded = _run_round(work, store, replace(present, compute=present.compute.model_copy(update=limits)), wary)
         passes = [Pass(step.method, store.missing(step.method, step.todo)) for step in passes]
-        if lost := [step for step in passes if step.todo]:
+        if crowded:
+            limits = {"actors_per_gpu": crowded // 2}
+            console.say(f"{crowded} actors do not fit on one GPU, so the rest is done with {crowded // 2}", stderr=True)
+        elif lost := [step for step in passes if step.todo]:
             wary, fruitless = True, fruitless + 1 if sum(len(step.todo) for step in lost) == before else 0
             name, dialogues = lost[0].method.name, lost[0].todo
             if fruitless == FRUITLESS_ROUNDS:
@@ -86,7 +119,9 @@ def run_passes(passes: Sequence[Pass], store: Store, capacity: Callable[[], Capa
             console.say(f"A worker died, so {len(dialogues)} dialogues of {name} are done again", stderr=True)
 
 
-def _run_round(work: Sequence[Chain], store: Store, capacity: Capacity, wary: bool) -> None:
+def _run_round(work: Sequence[Chain], store: Store, capacity: Capacity, wary: bool) -> int:
+    """Returns how many actors shared a GPU if that was too many, and otherwise 0."""
+
     def pool(group: Sequence[Chain], beside: Pool | None = None) -> Pool:
         weight_bytes, most = max(c.weight_bytes for c in group), sum(len(c.dialogues) for c in group)
         return capacity.actors(group is on_gpu, weight_bytes, most, beside)
@@ -96,23 +131,33 @@ def _run_round(work: Sequence[Chain], store: Store, capacity: Capacity, wary: bo
     stages = [[(group, pool(group))] for group in (on_gpu, on_cpu) if group]
     if on_gpu and on_cpu and (spare := pool(on_cpu, beside=pool(on_gpu))).size:
         stages = [[(on_gpu, pool(on_gpu)), (on_cpu, spare)]]
+    return max(_run_stage(stage, store, capacity.compute, wary) for stage in stages)
 
-    for stage in stages:
-        title = "; ".join(f"{', '.join(_names(group))} (up to {p.size} on {p.device})" for group, p in stage)
-        rows = sum(len(d) for group, _ in stage for chain in group for step in chain.passes for d in step.todo)
-        console.say(f"Extracting {title}", stderr=True)
-        nodes = set()
-        with console.progress("Extracting", rows, "rows") as advance, ExitStack() as stack:
-            streams = [_receipts(group, p, store, capacity.compute, wary) for group, p in stage]
-            for receipt in stack.enter_context(closing(streams[0])) if len(streams) == 1 else _merged(streams):
-                if receipt["refusal"]:
-                    raise UserError(receipt["refusal"])
-                if receipt["fault"]:
-                    raise RuntimeError(f"An extraction actor failed.\n{receipt['fault']}")
-                nodes.add(receipt["node"])
-                advance(int(receipt["rows"]))
-        if len(nodes) > 1:
-            console.say(f"Extracted on {len(nodes)} nodes", stderr=True)
+
+def _run_stage(stage: Sequence[tuple[Sequence[Chain], Pool]], store: Store, compute: Compute, wary: bool) -> int:
+    """Its pools run at the same time. Only the first may use GPUs."""
+    title = "; ".join(f"{', '.join(_names(group))} (up to {p.size} on {p.device})" for group, p in stage)
+    rows = sum(len(d) for group, _ in stage for chain in group for step in chain.passes for d in step.todo)
+    console.say(f"Extracting {title}", stderr=True)
+    first, crowded, nodes, usage = stage[0][1], 0, set[str](), dict[str, Usage]()
+    with console.progress("Extracting", rows, "rows") as advance, ExitStack() as stack:
+        stack.enter_context(watching_launches(first.resource))
+        streams = [_receipts(group, pool, store, compute, wary) for group, pool in stage]
+        for receipt in stack.enter_context(closing(streams[0])) if len(streams) == 1 else _merged(streams):
+            if isinstance(receipt.refusal, OutOfGpuMemory) and 0 < first.gpus < 1:
+                crowded = round(1 / first.gpus)
+            elif receipt.refusal:
+                raise receipt.refusal
+            elif receipt.fault:
+                raise RuntimeError(f"An extraction actor failed.\n{receipt.fault}")
+            nodes.add(receipt.node)
+            usage |= {name: usage.get(name, Usage()) + used for name, used in receipt.usage.items()}
+            advance(sum(used.rows for used in receipt.usage.values()))
+    for name, used in usage.items():
+        console.say(f"Extracted {name}: {used}", stderr=True)
+    if len(nodes) > 1:
+        console.say(f"Extracted on {len(nodes)} nodes", stderr=True)
+    return crowded
 
 
 def _names(group: Sequence[Chain]) -> list[str]:
@@ -123,7 +168,7 @@ def _receipts(
     group: Sequence[Chain], pool: Pool, store: Store, compute: Compute, wary: bool
 ) -> Generator[Receipt, None, None]:
     orders = [
-        {"order": pickle.dumps((chain.methods, shard, store, pool.device, compute, wary))}
+        {"order": pickle.dumps((chain.methods, shard, store, pool.gpus, compute, wary))}
         for chain in group
         for shard in chain.shards(pool.size, bool(pool.gpus))
     ]
@@ -145,7 +190,7 @@ def _receipts(
         )
     receipts.set_name(f"extract {', '.join(_names(group))}")
     for batch in receipts.iter_batches(batch_size=None, prefetch_batches=0):
-        yield from (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
+        yield from map(pickle.loads, batch["receipt"])
 
 
 def _merged(streams: Sequence[Iterator[Receipt]]) -> Iterator[Receipt]:
@@ -156,7 +201,7 @@ def _merged(streams: Sequence[Iterator[Receipt]]) -> Iterator[Receipt]:
             for receipt in stream:
                 arrivals.put(receipt)
         except Exception:
-            arrivals.put({"refusal": "", "fault": traceback.format_exc()})
+            arrivals.put(Receipt(fault=traceback.format_exc()))
         arrivals.put(None)
 
     for stream in streams:

@@ -9,9 +9,10 @@ import ray
 from torch import Tensor
 
 from erc_platform.allocator import keep_freed_memory
+from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Pool
 from erc_platform.errors import UserError
-from erc_platform.extractors.runtime import usable
+from erc_platform.gpu import claim_device
 from erc_platform.training.checkpoints import restore_latest, save_to_store
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.fit import Fit
@@ -34,19 +35,20 @@ def train_side_by_side(experiments: Mapping[str, Experiment], pool: Pool) -> Ite
         while waiting or running:
             while waiting and len(running) < pool.size:
                 name = waiting.pop(0)
-                running[task.options(name=name).remote(experiments[name].without_test(), name, pool.device)] = name
-            (ended,), _ = ray.wait(list(running))
+                running[task.options(name=name).remote(experiments[name].without_test(), name, pool.gpus)] = name
+            with watching_launches(pool.resource):
+                (ended,), _ = ray.wait(list(running))
             yield running.pop(ended), ray.get(ended)
     finally:
         for reference in running:
             ray.cancel(reference, force=True)
 
 
-def _train(experiment: Experiment, name: str, device: str) -> Outcome:
+def _train(experiment: Experiment, name: str, gpu_share: float) -> Outcome:
     keep_freed_memory()
     store, saved = experiment.store, monotonic()
     try:
-        fit = Fit.of(experiment, usable(device))
+        fit = Fit.of(experiment, claim_device(gpu_share))
         restore_latest(fit, store, name)
         while not fit.done:
             fit.run_epoch()

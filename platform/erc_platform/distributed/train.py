@@ -15,32 +15,30 @@ from time import monotonic
 import ray
 import ray.train
 import torch
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from torch import Tensor
 
 from erc_platform import console
 from erc_platform.allocator import keep_freed_memory
+from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Pool
 from erc_platform.distributed.connect import is_embedded
-from erc_platform.errors import UserError, disk_is_full
+from erc_platform.distributed.rendezvous import AcrossNodes, OnOneMachine
+from erc_platform.errors import UserError, disk_is_full, is_out_of_memory
 from erc_platform.features.store import Store
+from erc_platform.gpu import claim_device
 from erc_platform.training.loop import History, Loop, read_best
 
 SILENCE_SECONDS = 60
 FRUITLESS_ATTEMPTS = 3
+TOO_LARGE = (
+    "The model and its optimiser do not fit in the GPU's memory. End other programs on the GPU, use a smaller model, "
+    "or for an encoder raise finetune.<feature>.frozen_layers."
+)
 Start = Callable[[torch.device], Loop]
 Tell = Callable[[str | History], None]
-
-
-class _NoRendezvous(TorchConfig):
-    """torch's TCP rendezvous listens on every interface and asks DNS. One worker, or one machine, needs neither."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return Backend
 
 
 def train_on_ray(
@@ -63,7 +61,7 @@ def train_on_ray(
             fruitless = 0
             on_epoch(news)
 
-    with _relayed(heard) as tell:
+    with _relayed(heard) as tell, watching_launches(pool.resource, pool.size * (pool.gpus or pool.cpus)):
         while True:
             try:
                 checkpoint = _attempt(shared, tell, store, name, pool)
@@ -72,6 +70,8 @@ def train_on_ray(
                 for failure in getattr(error, "worker_failures", {}).values():
                     if isinstance(cause := getattr(failure, "_base_exc", failure), UserError):
                         raise cause from None
+                    if is_out_of_memory(cause):
+                        raise UserError(TOO_LARGE) from None
                 if (fruitless := fruitless + 1) == FRUITLESS_ATTEMPTS or disk_is_full(error):
                     raise
                 console.say("A training worker failed, so training goes on from its last checkpoint", stderr=True)
@@ -84,7 +84,7 @@ def _attempt(start: ray.ObjectRef, tell: Tell, store: Store, name: str, pool: Po
         meeting = f"file://{folder}/rendezvous" if is_embedded() and pool.size > 1 else None
         result = TorchTrainer(
             lambda: _train_worker(ray.get(start), tell, meeting),
-            torch_config=_NoRendezvous() if meeting or pool.size == 1 else None,
+            torch_config=OnOneMachine() if meeting or pool.size == 1 else AcrossNodes(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=pool.size,
                 use_gpu=bool(pool.gpus),
@@ -117,6 +117,7 @@ def _own_signals() -> Iterator[None]:
 def _train_worker(start: Start, tell: Tell, meeting: str | None) -> None:
     keep_freed_memory()
     context, device = ray.train.get_context(), get_device()
+    claim_device(device.type == "cuda")
     if meeting:
         backend = "nccl" if device.type == "cuda" else "gloo"
         torch.distributed.init_process_group(

@@ -15,9 +15,10 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from erc_platform.allocator import keep_freed_memory
+from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Pool
 from erc_platform.errors import UserError
-from erc_platform.extractors.runtime import usable
+from erc_platform.gpu import claim_device
 from erc_platform.recipe import override
 from erc_platform.sweeps.record import Trial
 from erc_platform.sweeps.search import Searching
@@ -41,9 +42,9 @@ class SweepTrial(tune.Trainable):
     experiments: Mapping[str, Experiment]
     device: str
 
-    def setup(self, config: dict[str, Any], experiments: Mapping[str, Experiment], device: str) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], experiments: Mapping[str, Experiment], gpu_share: float) -> None:  # type: ignore[override]
         keep_freed_memory()
-        self.experiments, self.device = experiments, usable(device)
+        self.experiments, self.device = experiments, claim_device(gpu_share)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -120,25 +121,26 @@ def tune_on_ray(
     first = next(iter(experiments.values()))
     store, name = first.store, f"tune-{first.recipe.name}-{uuid.uuid4().hex[:8]}"
     known = {key: experiment.without_test() for key, experiment in experiments.items()}
-    trainable = tune.with_parameters(SweepTrial, experiments=known, device=pool.device)
+    trainable = tune.with_parameters(SweepTrial, experiments=known, gpu_share=pool.gpus)
     try:
         # Tuner would save itself to be restored, and read every trial's folder back at the end.
-        tune.run(
-            tune.with_resources(trainable, {"cpu": pool.cpus, "gpu": pool.gpus}),
-            name=name,
-            search_alg=_Proposals(searching, features),
-            scheduler=_Halving(searching),
-            num_samples=searching.remaining,
-            max_concurrent_trials=pool.size,
-            reuse_actors=True,
-            max_failures=RESTARTS,
-            raise_on_failed_trial=False,
-            trial_name_creator=lambda trial: f"{first.recipe.name}-trial-{trial.config['number']}",
-            trial_dirname_creator=lambda trial: trial.trial_id,
-            storage_path=store.scratch,
-            storage_filesystem=store.fs,
-            verbose=0,
-        )
+        with watching_launches(pool.resource):
+            tune.run(
+                tune.with_resources(trainable, {"cpu": pool.cpus, "gpu": pool.gpus}),
+                name=name,
+                search_alg=_Proposals(searching, features),
+                scheduler=_Halving(searching),
+                num_samples=searching.remaining,
+                max_concurrent_trials=pool.size,
+                reuse_actors=True,
+                max_failures=RESTARTS,
+                raise_on_failed_trial=False,
+                trial_name_creator=lambda trial: f"{first.recipe.name}-trial-{trial.config['number']}",
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                storage_path=store.scratch,
+                storage_filesystem=store.fs,
+                verbose=0,
+            )
     except ray.tune.TuneError as error:
         raise error.__cause__ or error.__context__ or error from None
     finally:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar, Literal
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 import pyarrow as pa
 from pydantic import PositiveInt
 
-from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row, Turn, by_length
+from erc_platform.extractors.batching import by_tokens
+from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row, Turn
 from erc_platform.extractors.runtime import Runtime
 
 QUESTIONS = {
@@ -22,6 +27,10 @@ QUESTIONS = {
 RELATIONS = tuple(QUESTIONS)
 MAX_WORDS = 60
 MAX_PROMPT_TOKENS = 384
+TOKENS_TO_A_PROMPT = 5 * 96
+"""A batch size counts prompts of five beams, each with 96 tokens of prompt and answer. Longer ones count for more."""
+
+Tokens = tuple[int, ...]
 
 
 def structure_events(turns: Sequence[Turn]) -> list[str]:
@@ -44,19 +53,38 @@ class Commonsense(Extractor):
     beams: PositiveInt = 5
     """Every beam is kept as an answer."""
     max_new_tokens: PositiveInt = 24
+    tokenization: Literal["auto", "allenai", "plain"] = "auto"
+    """`allenai` gives the tokens that COMET was trained on, and `plain` those of the prompt as it is written."""
 
+    former_values: ClassVar = {"tokenization": "plain"}
     reads: ClassVar = ("speaker", "text")
     columns: ClassVar = {"event": pa.string(), **{relation: pa.list_(pa.string()) for relation in RELATIONS}}
     batch_sizes: ClassVar = (24, 192)
+    gpu_item_bytes: ClassVar = 75e6
     shard_rows: ClassVar = 16
 
-    def prompt_for(self, event: str, relation: str) -> str:
+    def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
+        if self.tokenization != "auto":
+            return self
+        plain = self.prompt == "question" or _is_bart_of_another_script(models["model"])
+        return self.model_copy(update={"tokenization": "plain" if plain else "allenai"})
+
+    def prompt_for(self, event: str, relation: str, tokenizer: Any, is_bart: bool) -> str:
+        """AllenAI trained with Transformers 3.0.2, which dropped the spaces around an added token.
+
+        They also put a space before BART's first word. Today's tokenizers do neither, so the text does both.
+        """
         if self.prompt == "question":
             return f"{event}\n\n{QUESTIONS[relation]}"
-        return f"{event} {relation} [GEN]" if self.prompt == "comet" else f"{event} {relation}"
+        parts = [event, relation, *["[GEN]"] * (self.prompt == "comet")]
+        if self.tokenization == "plain":
+            return " ".join(parts)
+        added = tokenizer.get_added_vocab()
+        rest = (part if before in added or part in added else f" {part}" for before, part in pairwise(parts))
+        return "".join([" " * is_bart, event, *rest])
 
     def load(self, runtime: Runtime) -> Extract:
-        generate = self._load_generator(runtime)
+        generate = self.settled(runtime.models)._load_generator(runtime)
 
         def extract(dialogues: Dialogues) -> list[Row]:
             events = [
@@ -64,8 +92,7 @@ class Commonsense(Extractor):
                 for turns in dialogues
                 for turn, event in zip(turns, structure_events(turns), strict=True)
             ]
-            prompts = [self.prompt_for(event, relation) for event in events if event for relation in RELATIONS]
-            answers = iter(by_length(prompts, runtime.batch_size, generate))
+            answers = iter(generate([event for event in events if event]))
             return [
                 Row({"event": event, **{relation: next(answers) for relation in RELATIONS}})
                 if event
@@ -76,6 +103,7 @@ class Commonsense(Extractor):
         return extract
 
     def _load_generator(self, runtime: Runtime) -> Callable[[list[str]], list[list[str]]]:
+        """From events to the answers for each one's relations in turn."""
         from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, GenerationConfig
 
         from erc_platform.extractors.hugging_face import load_network, load_tokenizer
@@ -106,18 +134,17 @@ class Commonsense(Extractor):
             max_new_tokens=self.max_new_tokens,
         )
 
-        def generate(prompts: list[str]) -> list[list[str]]:
+        def tokenize(events: list[str]) -> list[Tokens]:
+            is_bart = network.config.model_type == "bart"
+            prompts = [self.prompt_for(e, relation, tokenizer, is_bart) for e in events for relation in RELATIONS]
             if chats:
                 turns = [[{"role": "user", "content": prompt}] for prompt in prompts]
                 prompts = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
-            tokens = tokenizer(
-                prompts,
-                padding=True,
-                truncation=True,
-                max_length=MAX_PROMPT_TOKENS,
-                add_special_tokens=not continues,
-                return_tensors="pt",
-            ).to(runtime.device)
+            tokens = tokenizer(prompts, truncation=True, max_length=MAX_PROMPT_TOKENS, add_special_tokens=not continues)
+            return list(map(tuple, tokens["input_ids"]))
+
+        def answer(prompts: list[Tokens]) -> list[list[str]]:
+            tokens = tokenizer.pad({"input_ids": list(map(list, prompts))}, return_tensors="pt").to(runtime.device)
             with runtime.inference():
                 output = network.generate(
                     input_ids=tokens["input_ids"],
@@ -131,4 +158,19 @@ class Commonsense(Extractor):
             ]
             return [texts[start : start + self.beams] for start in range(0, len(texts), self.beams)]
 
+        def generate(events: list[str]) -> list[list[str]]:
+            prompts, answers = tokenize(events) if events else [], dict[Tokens, list[str]]()
+            cached = {prompt: self.beams * (len(prompt) + self.max_new_tokens) for prompt in prompts}
+            for batch in by_tokens(cached, runtime.batch_size * TOKENS_TO_A_PROMPT, most_items=runtime.batch_size):
+                answers.update(zip(batch, answer(batch), strict=True))
+            return [answers[prompt] for prompt in prompts]
+
         return generate
+
+
+def _is_bart_of_another_script(folder: Path) -> bool:
+    """AllenAI's script adds the relations to BART's vocabulary, and never [GEN]."""
+    with suppress(OSError, ValueError):  # A damaged model is reported when it is loaded.
+        config, added = (json.loads((folder / name).read_bytes()) for name in ("config.json", "added_tokens.json"))
+        return config.get("model_type") == "bart" and "[GEN]" in added
+    return False

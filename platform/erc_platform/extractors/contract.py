@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -19,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from erc_platform.corpora.manifest import MEDIA
 from erc_platform.extractors.runtime import Runtime
+from erc_platform.fingerprints import hashed_settings
 from erc_platform.media import Absent, Segment, Unreadable
 
 Status = Literal["ok", "absent", "unreadable"]
@@ -73,6 +73,8 @@ class Extractor(BaseModel):
 
     version: ClassVar[int] = 1
     """Raise it whenever the same settings would give other rows."""
+    former_values: ClassVar[Mapping[str, Any]] = {}
+    """For a later setting that `settled` fills in: the value that gives the rows from before it was added."""
     reads: ClassVar[tuple[str, ...]] = ()
     """The fields of `Turn` that it takes from the manifest."""
     upstream_kinds: ClassVar[tuple[str, ...]] = ()
@@ -83,7 +85,9 @@ class Extractor(BaseModel):
     uses_gpu: ClassVar[bool] = True
     uses_bf16: ClassVar[bool] = True
     batch_sizes: ClassVar[tuple[int, int]] = (16, 128)
-    """Items to a forward pass, on a CPU and on a GPU."""
+    """Items to a forward pass, on a CPU and at most on a GPU."""
+    gpu_item_bytes: ClassVar[float] = 30e6
+    """The GPU memory that each item of a batch takes: a quarter more than the default model's tensors in fp32."""
     shard_rows: ClassVar[int] = 32
     """Utterances that a CPU actor takes at a time: some seconds' work, which is all that a crash loses."""
 
@@ -97,9 +101,18 @@ class Extractor(BaseModel):
         """The tracks that it decodes, "audio" or "video", all from the first one's file."""
         return tuple(name for name in self.reads if name in MEDIA)
 
-    def settled(self, models: Mapping[str, Path]) -> Self:
-        """With the settings filled in whose defaults depend on its models."""
+    def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
+        """With the settings filled in whose defaults depend on its models, or on the extractor that it reads."""
         return self
+
+    def fingerprinted(self) -> dict[str, Any]:
+        """The settings that its fingerprint covers."""
+        as_before = [name for name, value in self.former_values.items() if getattr(self, name) == value]
+        return hashed_settings(self, exclude={"kind", "input", *self.pretrained, *as_before})
+
+    def as_fingerprinted(self, settings: Mapping[str, Any]) -> Self:
+        """With the settings that a run was trained on, whatever the defaults have become since."""
+        return self.model_validate({**dict(self), **self.former_values, **settings})
 
     def models(self) -> dict[str, str]:
         return {name: value for name in self.pretrained if (value := getattr(self, name)) is not None}
@@ -152,17 +165,3 @@ def _ahead(work: Callable[[Turn], T], turns: Sequence[Turn], threads: int) -> It
             if len(started) > LOOKAHEAD * threads:
                 yield started.popleft().result()
         yield from (future.result() for future in started)
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
-def by_length(texts: Sequence[str], size: int, compute: Callable[[list[str]], Iterable[T]]) -> list[T]:
-    """`compute` over each distinct text once, in batches of similar length, with results in the texts' order."""
-    results: dict[str, T] = {}
-    for batch in batched(sorted(set(texts), key=lambda text: (len(text), text)), size):
-        results.update(zip(batch, compute(batch), strict=True))
-    return [results[text] for text in texts]

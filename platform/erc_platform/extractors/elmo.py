@@ -8,7 +8,8 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from erc_platform.extractors.contract import Extract, Extractor, ModelName, Turn, by_length, per_turn
+from erc_platform.extractors.batching import by_length
+from erc_platform.extractors.contract import Extract, Extractor, ModelName, Turn, per_turn
 from erc_platform.extractors.runtime import Runtime, to_numpy
 
 WEIGHTS = (
@@ -37,6 +38,7 @@ class Elmo(Extractor):
     # Rounding errors would pile up along the recurrence.
     uses_bf16: ClassVar = False
     batch_sizes: ClassVar = (64, 256)
+    gpu_item_bytes: ClassVar = 12e6
     shard_rows: ClassVar = 256
 
     def load(self, runtime: Runtime) -> Extract:

@@ -24,6 +24,7 @@ class FaceCnn3d(Extractor):
 
     upstream_kinds: ClassVar = ("faces", "speaker_faces")
     batch_sizes: ClassVar = (4, 64)
+    gpu_item_bytes: ClassVar = 85e6
 
     def load(self, runtime: Runtime) -> Extract:
         from erc_platform.extractors.image_encoder import ImageEncoder

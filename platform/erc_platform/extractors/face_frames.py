@@ -22,6 +22,7 @@ class FaceFrames(Extractor):
     upstream_kinds: ClassVar = ("faces", "speaker_faces")
     columns: ClassVar = {"values": SEQUENCE}
     batch_sizes: ClassVar = (16, 256)
+    gpu_item_bytes: ClassVar = 35e6
 
     def load(self, runtime: Runtime) -> Extract:
         from erc_platform.extractors.image_encoder import ImageEncoder

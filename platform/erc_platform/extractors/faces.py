@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from erc_platform.extractors.contract import SEQUENCE, VECTOR, Extract, Extractor, ModelName, Turn, batched, per_turn
+from erc_platform.extractors.batching import batched
+from erc_platform.extractors.contract import SEQUENCE, VECTOR, Extract, Extractor, ModelName, Turn, per_turn
 from erc_platform.extractors.recognition.detectors import DETECTOR_MODELS, Detector, Find, load_detector, resize, shrunk
 from erc_platform.extractors.recognition.embedders import EMBEDDER_MODELS, Embedder, EmbedderName, load_embedder
 from erc_platform.extractors.recognition.tracks import Sample, Tracker, in_shots
@@ -72,6 +73,11 @@ class Faces(Extractor):
     uses_bf16: ClassVar = False
     batch_sizes: ClassVar = (4, 32)
     shard_rows: ClassVar = 8
+
+    @property
+    def gpu_item_bytes(self) -> float:  # type: ignore[override]
+        """Each of three readers runs the detector on a batch of its own."""
+        return 3 * (11e6 if self.detector == "mobilenet" else 70e6) * (self.detect_size / 640) ** 2
 
     @property
     def decodes(self) -> tuple[str, ...]:

@@ -24,8 +24,9 @@ def load_tokenizer(folder: Path, **options: str) -> Any:
 
 
 def load_network(auto_class: Any, folder: Path) -> Any:
+    # On a GPU, Transformers would by default download kernels from the hub, and run their code.
     network, report = auto_class.from_pretrained(
-        folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        folder, dtype=torch.float32, trust_remote_code=False, use_kernels=False, output_loading_info=True
     )
     # Transformers fills what a checkpoint lacks with random values. The pooler is never used here.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from erc_platform.extractors.contract import batched
+from erc_platform.extractors.batching import batched
 from erc_platform.extractors.runtime import Runtime, to_numpy
 
 if TYPE_CHECKING:

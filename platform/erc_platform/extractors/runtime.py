@@ -10,21 +10,14 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
+from erc_platform.gpu import disable_triton
+
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Precision = Literal["fp32", "bf16"]
 CPU_INFO = Path("/proc/cpuinfo")
 M = TypeVar("M", bound="nn.Module")
-
-
-def usable(device: str) -> str:
-    """The CPU where torch finds no GPU, as on a node whose GPUs exist only in Ray's books."""
-    if device == "cuda":
-        import torch
-
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    return device
 
 
 def best_precision(device: str) -> Precision:
@@ -53,11 +46,10 @@ class Runtime:
         """On the device, for inference, with image convolutions channels-last."""
         import torch
 
-        from erc_models.kernels import HAS_ONEDNN
         from erc_platform.extractors.networks import byte_vgg, halved, packed
 
         network.eval().requires_grad_(False)
-        onednn = self.device == "cpu" and HAS_ONEDNN
+        onednn = self.device == "cpu" and packed.is_supported()
         # Without the instructions that come with bf16, sums of bytes' products would saturate.
         if onednn and self.precision == best_precision("cpu") == "bf16":
             byte_vgg.to_bytes(network)
@@ -70,6 +62,7 @@ class Runtime:
             packed.pack(network)
         if self.device == "cuda":
             torch.backends.cudnn.allow_tf32 = False  # Or else convolutions in fp32 would keep only ten bits.
+            disable_triton()
         return network.to(self.device)
 
     @contextmanager

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field, PositiveInt, field_validator
 
 from erc_platform.extractors.contract import SEQUENCE, Extract, Extractor, Row, Turn
+from erc_platform.extractors.faces import Faces
 from erc_platform.extractors.recognition.gallery import CLEAR, SURE, Gallery, Sighting, learn, read_gallery
 from erc_platform.extractors.runtime import Runtime
 
@@ -19,6 +22,10 @@ SAME_PERSON = 0.2
 """Another track is the speaker's too if it scores within so much of the best."""
 SPEAKS, LEAD = 0.55, 0.15
 """With no face to go by, a track must be so likely to speak, and so much likelier than any other person's."""
+DLIB_THRESHOLD = 0.3
+"""Chosen on MELD's train clips, for the cosine and the mouth together."""
+SFACE_THRESHOLD = 0.363
+"""OpenCV's figure for the same person, which is for the cosine alone."""
 PER_CROP = ("frames", "tracks", "boxes", "crops")
 
 
@@ -27,10 +34,13 @@ class SpeakerFaces(Extractor):
     input: str = "faces"
     gallery: Annotated[str, Field(min_length=1)] | None = "train"
     """`train` learns it from that split; otherwise a folder of photos, or none."""
-    threshold: Annotated[float, Field(gt=0, lt=0.8)] = 0.3
-    """The lowest score at which a track is a known face."""
+    threshold: Annotated[float, Field(gt=0, lt=0.8)] | None = None
+    """The lowest score at which a track is a known face. By default the embedder's own."""
+    min_cosine: Annotated[float, Field(ge=-1, lt=1)] | None = None
+    """The lowest cosine, however surely the mouth speaks. By default SFace's own, unless `threshold` is lower."""
     max_crops: PositiveInt = 30
 
+    former_values: ClassVar = {"min_cosine": -1}
     reads: ClassVar = ("speaker",)
     upstream_kinds: ClassVar = ("faces",)
     pretrained: ClassVar = ("gallery",)
@@ -55,11 +65,26 @@ class SpeakerFaces(Extractor):
         """The gallery is made for a corpus, and has no name to be found by."""
         return {}
 
+    def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
+        sface = isinstance(source, Faces) and source.crop == "tracks" and source.embedder == "sface"
+        threshold = self.threshold or (SFACE_THRESHOLD if sface else DLIB_THRESHOLD)
+        usual_floor = SFACE_THRESHOLD if sface and threshold >= SFACE_THRESHOLD else -1.0
+        min_cosine = usual_floor if self.min_cosine is None else self.min_cosine
+        return self.model_copy(update={"threshold": threshold, "min_cosine": min_cosine})
+
     def load(self, runtime: Runtime) -> Extract:
         gallery = read_gallery(runtime.models["gallery"]) if "gallery" in runtime.models else {}
-        return lambda dialogues: [row for turns in dialogues for row in self._dialogue(turns, gallery)]
+        chooser = _Chooser(**self.settled({}).model_dump(include={"threshold", "min_cosine", "max_crops"}))
+        return lambda dialogues: [row for turns in dialogues for row in chooser.rows(turns, gallery)]
 
-    def _dialogue(self, turns: Sequence[Turn], gallery: Gallery) -> list[Row]:
+
+@dataclass(frozen=True)
+class _Chooser:
+    threshold: float
+    min_cosine: float
+    max_crops: int
+
+    def rows(self, turns: Sequence[Turn], gallery: Gallery) -> list[Row]:
         sightings = {
             index: Sighting.of(0, turn.speaker, turn.upstream.columns)
             for index, turn in enumerate(turns)
@@ -86,7 +111,7 @@ class SpeakerFaces(Extractor):
         cosines = sighting.embeddings @ np.stack(list(faces.values())).T
         own = cosines[:, list(faces).index(sighting.name)]
         scores = own + MOUTH_WEIGHT * (sighting.speaking - 0.5)
-        scores[own < cosines.max(axis=1)] = -1
+        scores[own < cosines.max(axis=1, initial=self.min_cosine)] = -1
         lowest = max(self.threshold, scores.max() - SAME_PERSON)
         return {track: score for track, score in enumerate(scores.tolist()) if score >= lowest}
 

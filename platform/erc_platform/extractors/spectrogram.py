@@ -26,6 +26,7 @@ class Spectrogram(Extractor):
 
     reads: ClassVar = ("audio",)
     batch_sizes: ClassVar = (8, 256)
+    gpu_item_bytes: ClassVar = 15e6
     shard_rows: ClassVar = 64
 
     def decibels(self, samples: np.ndarray) -> np.ndarray:

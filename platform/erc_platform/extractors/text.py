@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
+from erc_platform.extractors.batching import by_tokens
 from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row
 from erc_platform.extractors.runtime import Runtime, to_numpy
 from erc_platform.weights import Weights
@@ -39,6 +40,7 @@ class TextEncoder(Extractor):
     """
 
     batch_sizes: ClassVar = (128, 1024)
+    gpu_item_bytes: ClassVar = 4e6
 
     def place(self, network: Any, runtime: Runtime) -> Any:
         """It is then called without autocast."""
@@ -66,7 +68,8 @@ class TextEncoder(Extractor):
         def vectors(dialogues: Dialogues) -> list[np.ndarray]:
             passages = [passage for turns in dialogues for passage in reader.passages(turns, context)]
             found: dict[Passage, Sequence[np.ndarray]] = {}
-            for group in _by_tokens(set(passages), runtime.batch_size * TOKENS_TO_AN_ITEM):
+            lengths, most = {p: sum(map(len, p)) for p in passages}, runtime.batch_size * TOKENS_TO_AN_ITEM
+            for group in by_tokens(lengths, most, most_padding=PADDING * most):
                 batch = collate([passage_batch(passage) for passage in group]).to(network.device)
                 with torch.inference_mode():
                     rows = iter(to_numpy(encode(network, batch, self.layers, pooling)))
@@ -74,20 +77,6 @@ class TextEncoder(Extractor):
             return [vector for passage in passages for vector in found[passage]]
 
         return vectors
-
-
-def _by_tokens(passages: Iterable[Passage], most: int) -> Iterator[list[Passage]]:
-    """Batches of similar lengths, each with at most so many tokens once it is padded."""
-    group: list[Passage] = []
-    tokens = 0
-    for length, passage in sorted((sum(map(len, passage)), passage) for passage in passages):
-        if group and ((len(group) + 1) * length > most or len(group) * length - tokens > PADDING * most):
-            yield group
-            group, tokens = [], 0
-        group.append(passage)
-        tokens += length
-    if group:
-        yield group
 
 
 class Text(TextEncoder):
@@ -104,7 +93,7 @@ class Text(TextEncoder):
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("speaker", "text") if self.context == "dialogue" else ("text",)
 
-    def settled(self, models: Mapping[str, Path]) -> Self:
+    def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
         trained = weights.record if (weights := Weights.at(models["model"])) else {}
         context, pooling = trained.get("context", "utterance"), trained.get("pooling", "mean")
         return self.model_copy(update={"context": self.context or context, "pooling": self.pooling or pooling})

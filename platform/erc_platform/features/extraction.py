@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import gc
+import time
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
@@ -10,15 +10,19 @@ from itertools import islice
 import numpy as np
 
 from erc_platform.corpora.dialogues import Dialogue
-from erc_platform.errors import UserError, loading, within_memory
-from erc_platform.extractors.contract import Dialogues, Row, Turn
+from erc_platform.errors import OutOfGpuMemory, UserError, is_out_of_memory, loading, within_memory
+from erc_platform.extractors.contract import Dialogues, Extract, Row, Turn
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.features.identity import Method
 from erc_platform.features.quarantine import harmful
 from erc_platform.features.store import Store
+from erc_platform.gpu import release_cache, release_memory, spare_bytes
 
 GPU_READERS = 3
 """On a CPU they would only take turns with the network."""
+LOAD_WAITS = (2, 10)
+"""Seconds before each further try at a load that ran out of GPU memory, in which another process may free some."""
+MAKE_ROOM = "End other programs on the GPU, use a smaller model, or set compute.gpus=0."
 
 
 class LoadedMethod:
@@ -27,10 +31,24 @@ class LoadedMethod:
     def __init__(self, method: Method, device: str = "cpu", batch_size: int | None = None) -> None:
         self.method = method
         paths = {field: model.on_this_node() for field, model in method.models.items()}
-        size = batch_size or method.extractor.batch_sizes[device == "cuda"]
+        self.largest_batch = size = batch_size or method.extractor.batch_sizes[device == "cuda"]
+        self.fits_batches_to_memory = device == "cuda" and not batch_size
         self.runtime = Runtime(paths, device, method.precision, size, GPU_READERS if device == "cuda" else 1)
-        with loading(method.name, method.extractor.kind, [model.name for model in method.models.values()]):
-            self.extract = method.extractor.load(self.runtime)
+        self.extract = self._load()
+        release_memory(device)  # Of the weights as they were read.
+
+    def _load(self) -> Extract:
+        method = self.method
+        for wait in (0, *LOAD_WAITS):
+            release_memory(self.runtime.device)
+            time.sleep(wait)
+            try:
+                with loading(method.name, method.extractor.kind, [model.name for model in method.models.values()]):
+                    return method.extractor.load(self.runtime)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+        raise OutOfGpuMemory(f"features.{method.name}: its models do not fit in the GPU's memory. {MAKE_ROOM}")
 
     def __call__(self, dialogues: Sequence[Dialogue], upstream: Sequence[Sequence[Row]] = ()) -> list[list[Row]]:
         """Each dialogue's rows. `upstream` has those of the feature that it reads."""
@@ -45,15 +63,20 @@ class LoadedMethod:
         return [list(islice(remaining, len(dialogue))) for dialogue in dialogues]
 
     def _within_memory(self, turns: Dialogues) -> list[Row]:
+        planned = self.largest_batch
+        if self.fits_batches_to_memory:  # At each call, since the next feature's models load after this one's.
+            planned = max(min(planned, int(spare_bytes() // self.method.extractor.gpu_item_bytes)), 1)
+
         def extract(size: int) -> list[Row]:
             self.runtime.batch_size = size
+            if size < planned:
+                self.largest_batch = size
             return self.extract(turns)
 
-        refusal = (
-            f"features.{self.method.name} does not fit in the GPU's memory, even one item at a time. "
-            "Lower compute.actors_per_gpu, or use a smaller model."
-        )
-        return within_memory(extract, self.runtime.batch_size, refusal)
+        refusal = f"features.{self.method.name} does not fit in the GPU's memory, even one item at a time. {MAKE_ROOM}"
+        rows = within_memory(extract, planned, refusal)
+        release_cache(self.runtime.device)
+        return rows
 
 
 class ShardWriter:
@@ -64,7 +87,6 @@ class ShardWriter:
     def compute(self) -> LoadedMethod:
         if not self.store.exists(self.method):
             raise UserError(f"A node cannot see the store {self.store.uri}. Use a shared folder or an s3:// URI.")
-        gc.collect()  # An earlier feature's layers refer to themselves, so nothing else would free them in time.
         return LoadedMethod(self.method, self.device, self.batch_size)
 
     def __call__(self, dialogues: Sequence[Dialogue], stall_seconds: float | None = None) -> int:

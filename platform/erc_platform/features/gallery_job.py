@@ -61,6 +61,7 @@ class GalleryJob:
 
     @classmethod
     def of(cls, extractor: SpeakerFaces, faces: Method, manifest: Manifest) -> GalleryJob:
+        assert extractor.threshold is not None
         if extractor.gallery == "train":
             return cls(faces, extractor.threshold, manifest.split("train").dialogues, {})
         return cls(faces, extractor.threshold, (), photos_for(Path(extractor.gallery or ""), manifest))
@@ -110,5 +111,5 @@ def gallery_jobs(
             faces = features[extractor.input]
             if isinstance(faces, Faces) and faces.crop == "tracks":
                 method = Method(extractor.input, faces, own_models(extractor.input, faces, models), "fp32")
-                jobs[name] = GalleryJob.of(extractor, method, manifest)
+                jobs[name] = GalleryJob.of(extractor.settled({}, faces), method, manifest)
     return jobs

@@ -16,7 +16,6 @@ from erc_platform.corpora.manifest import MEDIA
 from erc_platform.digests import digest
 from erc_platform.extractors.contract import Extractor
 from erc_platform.extractors.runtime import Precision
-from erc_platform.fingerprints import hashed_settings
 from erc_platform.media import Segment
 from erc_platform.pretrained import Pretrained
 
@@ -39,7 +38,7 @@ class Method:
         return {
             "kind": extractor.kind,
             "version": extractor.version,
-            "settings": hashed_settings(extractor, exclude={"kind", "input", *extractor.pretrained}),
+            "settings": extractor.fingerprinted(),
             "weights": {field: model.digest for field, model in self.models.items()},
             "precision": self.precision,
             "upstream": self.upstream and self.upstream.folder,

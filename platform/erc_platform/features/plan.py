@@ -56,8 +56,9 @@ def plan(
     passes: dict[str, Pass] = {}
     for name, extractor in features.items():
         own = own_models(name, extractor, models)
-        extractor = extractor.settled({field: model.path for field, model in own.items()})
         upstream = passes[extractor.upstream].method if extractor.upstream else None
+        source = upstream.extractor if upstream else None
+        extractor = extractor.settled({field: model.path for field, model in own.items()}, source)
         allowed = ("fp32",) if not extractor.uses_bf16 else get_args(Precision) if callable(precision) else (precision,)
         methods = {p: Method(name, extractor, own, p, upstream) for p in allowed}
         options = {p: Pass(method, store.missing(method, dialogues)) for p, method in methods.items()}

@@ -17,7 +17,8 @@ from erc_platform import weights
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.corpora.manifest_file import METADATA_KEY
 from erc_platform.errors import UserError, check_format
-from erc_platform.extractors.contract import Row, batched
+from erc_platform.extractors.batching import batched
+from erc_platform.extractors.contract import Row
 from erc_platform.features.identity import Method
 from erc_platform.features.tables import to_rows, to_table
 from erc_platform.locations import BUCKET_THREADS, file_system, is_uri, reaching

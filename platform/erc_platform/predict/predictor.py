@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from erc_models.config import MODALITIES
 from erc_platform import mirrors
@@ -22,6 +21,7 @@ from erc_platform.features.extraction import LoadedMethod
 from erc_platform.features.identity import Method
 from erc_platform.features.plan import in_order, shards
 from erc_platform.features.tables import to_table
+from erc_platform.gpu import local_device
 from erc_platform.predict.inputs import read_input, require_named_files
 from erc_platform.predict.speakers import Compute, choose_speakers
 from erc_platform.runs import Run, runs_in
@@ -53,7 +53,7 @@ class Predictor:
         folder = mirrors.fetch(mirrors.mirrored(run), models=True)
         runs = runs_in(folder / WINNER if (folder / RECORD).exists() else folder)
         best = max(runs, key=lambda each: each.metrics["dev"]["weighted_f1"])
-        return cls(best, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return cls(best, device or local_device())
 
     def read(
         self,
@@ -86,7 +86,9 @@ class Predictor:
             raise UserError(f"{manifest.source} has no {' or '.join(read)}, and {self.run.folder} reads nothing else.")
         for name in self._features:
             if name not in lacking and name not in self._loaded:
-                self._loaded[name] = LoadedMethod(self._method(name), self.device)
+                self._loaded[name] = LoadedMethod(
+                    method := self._method(name), self.device if method.uses_gpu else "cpu"
+                )
         loaded: dict[str, Compute] = {**self._loaded}
         choosers = [name for name, extractor in self._features.items() if extractor.kind == "speaker_faces"]
         if gallery and not choosers:
@@ -119,8 +121,7 @@ class Predictor:
                 f"{self.run.folder} was trained on version {trained['version']} of {extractor.kind} features, and this "
                 f"release computes version {extractor.version}. Train it again from its recipe.yaml."
             )
-        models = self.run.pretrained(name)
-        extractor = extractor.settled({field: model.path for field, model in models.items()})
+        extractor, models = extractor.as_fingerprinted(trained["settings"]), self.run.pretrained(name)
         bf16 = trained["precision"] == best_precision(self.device) == "bf16"
         return Method(name, extractor, models, "bf16" if bf16 else "fp32")
 

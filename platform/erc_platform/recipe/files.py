@@ -33,6 +33,19 @@ def load_recipe(source: str, overrides: Sequence[str] = (), values: Sequence[tup
     return _validate({"name": name, **settings}, source)
 
 
+def load_recipes(sources: Sequence[str], overrides: Sequence[str]) -> list[Recipe]:
+    """An override of a feature goes to the recipes that have it, or to all if the overrides give its kind."""
+    known = [_read(find_recipe(source, Path()), ()).get("features") for source in sources]
+    defined = {named[1] for item in overrides if (named := re.match(r"features\.([^.=]+)(\.kind=|=.*kind)", item))}
+    chosen: list[list[str]] = [[] for _ in sources]
+    for item in overrides:
+        feature = named[1] if (named := re.match(r"features\.([^.=]+)", item)) else None
+        having = [own for own, names in zip(chosen, known, strict=True) if isinstance(names, dict) and feature in names]
+        for own in chosen if feature in defined or not having else having:
+            own.append(item)
+    return [load_recipe(source, own) for source, own in zip(sources, chosen, strict=True)]
+
+
 def override(recipe: Recipe, values: dict[str, Any]) -> Recipe:
     """A copy with other values under some dotted keys."""
     settings = recipe.model_dump(mode="json")

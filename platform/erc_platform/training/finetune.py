@@ -79,6 +79,7 @@ class FineTune(Loop):
         )
         self.precision, self.lengths = precision, np.array([_tokens(passage) for passage in train])
         self.average: dict[str, Tensor] = {}
+        """In main memory, which leaves room for RoBERTa-large on a GPU of 8 GB."""
         self.snapshots = 0
 
     def batches(self, random: np.random.Generator) -> list[list[Batch]]:
@@ -103,7 +104,7 @@ class FineTune(Loop):
             self.snapshots += 1
             for name, parameter in self.model.named_parameters():
                 if parameter.requires_grad:
-                    value = parameter.detach()
+                    value = parameter.detach().cpu()
                     if name not in self.average:
                         self.average[name] = value.clone()
                     self.average[name].lerp_(value, 1 / self.snapshots)
@@ -123,14 +124,12 @@ class FineTune(Loop):
 
     def save(self, checkpoint: Path) -> None:
         super().save(checkpoint)
-        average = {name: value.cpu() for name, value in self.average.items()}
-        save_file(average | {"snapshots": torch.tensor(self.snapshots)}, checkpoint / "average.safetensors")
+        save_file(self.average | {"snapshots": torch.tensor(self.snapshots)}, checkpoint / "average.safetensors")
 
     def restore(self, checkpoint: Path) -> None:
         super().restore(checkpoint)
-        saved = read_tensors(checkpoint / "average.safetensors")
-        self.snapshots = int(saved.pop("snapshots"))
-        self.average = {name: value.to(self.class_weights.device) for name, value in saved.items()}
+        self.average = read_tensors(checkpoint / "average.safetensors")
+        self.snapshots = int(self.average.pop("snapshots"))
 
     def _load(self, weights: dict[str, Tensor]) -> None:
         self.model.load_state_dict(weights, strict=False)

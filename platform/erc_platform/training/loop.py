@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from erc_models.batch import Batch, class_counts
 from erc_models.losses import class_weights
 from erc_platform.errors import UserError
+from erc_platform.gpu import disable_triton
 from erc_platform.metrics import score
 from erc_platform.recipe import Schedule
 from erc_platform.training.steps import EVALUATION_BATCH, Parts, backward, probabilities, rank_and_size
@@ -62,6 +63,8 @@ class Loop:
         self.labels, self.train, self.dev = labels, train, dev
         counts = class_counts(train, len(labels))
         self.class_weights = class_weights(counts, settings.class_weights).to(next(model.parameters()).device)
+        if self.class_weights.is_cuda:
+            disable_triton()
         self.parts = Parts()
         self.history: History = []
         self.best: dict[str, Tensor] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import torch
 import torch.distributed as dist
@@ -15,6 +15,7 @@ from erc_models.losses import focal_loss
 from erc_platform.errors import within_memory
 
 EVALUATION_BATCH = 32
+BUCKET_VALUES = 2**24
 TOO_LARGE = (
     "One dialogue does not fit in the GPU's memory. Lower compute.trials_per_gpu or the model's sizes, "
     "or cut the longest dialogues."
@@ -45,6 +46,16 @@ def _summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _sum_in_place(tensors: Sequence[Tensor]) -> None:
+    """A bucket at a time: one call for each would be slow, and one for all would need a second copy of them all."""
+    ends = accumulate(tensor.numel() for tensor in tensors)
+    for _, members in groupby(zip(tensors, ends, strict=True), lambda member: member[1] // BUCKET_VALUES):
+        bucket = [tensor for tensor, _ in members]
+        sums = _summed(torch.cat([tensor.flatten() for tensor in bucket])).split([t.numel() for t in bucket])
+        for tensor, total in zip(bucket, sums, strict=True):
+            tensor.copy_(total.view_as(tensor))
+
+
 def backward(
     model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float, parts: Parts | None = None
 ) -> float:
@@ -71,10 +82,9 @@ def backward(
     loss = (parts or Parts()).fitting(accumulated, len(share))
     gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
     if size > 1:
-        flat = [gradient.flatten() for gradient in gradients]
-        *gradients, loss = _summed(torch.cat([*flat, loss[None]])).split([*map(len, flat), 1])
+        _sum_in_place([*gradients, loss])
     for parameter, gradient in zip(parameters, gradients, strict=True):
-        parameter.grad = gradient.view_as(parameter)
+        parameter.grad = gradient
     return float(loss)
 
 

@@ -18,20 +18,24 @@ if TYPE_CHECKING:
     from erc_platform.distributed.capacity import Capacity
 
 
-def capacity(compute: Compute) -> Capacity:
-    """Connects to Ray, which is imported only now."""
+def listed_capacity(compute: Compute) -> Capacity:
+    """As Ray lists it, so that a request for too much is refused before a node starts. Ray is imported only now."""
     from erc_platform.distributed.capacity import Capacity
 
     return Capacity.of_cluster(compute)
 
 
+def capacity(compute: Compute) -> Capacity:
+    return listed_capacity(compute).inspected()
+
+
 def check_nodes(store: Store, compute: Compute, files: Iterable[str] = ()) -> None:
     """Every node that takes work must see the store, and these files."""
-    from erc_platform.distributed.nodes import require_visible
+    from erc_platform.distributed.probes import require_visible
 
-    on_gpu = bool(capacity(compute).gpus)
+    resource = "GPU" if capacity(compute).gpus else "CPU"
     with store.probe() as probe:
-        require_visible({probe: f"the store {store.uri}", **{file: file for file in files}}, on_gpu)
+        require_visible({probe: f"the store {store.uri}", **{file: file for file in files}}, resource)
 
 
 def results_folder(kind: str) -> Path:

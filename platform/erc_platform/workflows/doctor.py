@@ -21,6 +21,7 @@ from erc_platform.extractors.runtime import Precision, best_precision
 from erc_platform.features.extraction import LoadedMethod
 from erc_platform.features.identity import Method
 from erc_platform.features.plan import in_order, model_names, own_models
+from erc_platform.gpu import local_device
 from erc_platform.pretrained import locate
 from erc_platform.recipe import Recipe
 
@@ -32,7 +33,7 @@ def doctor(recipe: Recipe) -> None:
     """Every feature is tried, whatever became of the one that it reads."""
     import torch
 
-    device = "cuda" if torch.cuda.is_available() and recipe.compute.gpus != 0 else "cpu"
+    device = "cpu" if recipe.compute.gpus == 0 else local_device()
     precision = best_precision(device) if recipe.compute.precision == "auto" else recipe.compute.precision
     console.say(", ".join([f"Python {platform.python_version()}", *(f"{n} {version(n)}" for n in LIBRARIES)]))
     console.say(f"This machine runs on {torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, in {precision}")

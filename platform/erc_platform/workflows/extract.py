@@ -16,6 +16,7 @@ from erc_platform.features.coverage import Coverage
 from erc_platform.features.gallery_job import GalleryJob, gallery_jobs
 from erc_platform.features.plan import Pass, in_order, model_names, plan
 from erc_platform.features.store import Store
+from erc_platform.gpu import local_device
 from erc_platform.media import Segment
 from erc_platform.pretrained import Pretrained, locate
 from erc_platform.recipe import Compute, Recipe, dump_recipe
@@ -31,10 +32,9 @@ def _cluster_precision(compute: Compute) -> Precision:
     return capacity(compute).precision()
 
 
+@cache
 def _local_precision() -> Precision:
-    import torch
-
-    return best_precision("cuda" if torch.cuda.is_available() else "cpu")
+    return best_precision(local_device())
 
 
 @dataclass(frozen=True)

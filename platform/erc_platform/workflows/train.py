@@ -22,7 +22,14 @@ from erc_platform.reports.boards import FOLDER, write_board
 from erc_platform.runs import Run, finished_run, write_run
 from erc_platform.training.experiment import Experiment
 from erc_platform.weights import Weights
-from erc_platform.workflows.checks import capacity, check_folder, check_nodes, require_labels, results_folder
+from erc_platform.workflows.checks import (
+    capacity,
+    check_folder,
+    check_nodes,
+    listed_capacity,
+    require_labels,
+    results_folder,
+)
 from erc_platform.workflows.extract import Extraction
 from erc_platform.workflows.task import with_labels, with_media
 
@@ -45,7 +52,7 @@ def train(
     parent = parent or results_folder("runs")
     check_folder(out or parent, "--out", dry_run)
     if (recipe.compute.workers > 1 or recipe.compute.threads) and not dry_run:
-        capacity(recipe.compute).workers()
+        listed_capacity(recipe.compute).workers()
     extractions = plan_seeds(recipe, manifest, store, seeds or 1, dry_run)
     if dry_run:
         extractions[0].show()

@@ -13,12 +13,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from erc_models.kernels import HAS_ONEDNN
+
 Step = Callable[[Tensor], Tensor]
 onednn = torch.ops.mkldnn
 Then = tuple[str, list[float], str]
 """What oneDNN does to a product's results: a function's name, its settings and its variant."""
 USUAL_ROWS = 256
 """oneDNN chooses a matrix's layout for so many, and takes any number."""
+TESTED_TORCH = ("2.14",)
+"""The operators here and in `byte_vgg` are private, and may change in any other version."""
+
+
+def is_supported() -> bool:
+    """If not, networks run on torch's public operators."""
+    return HAS_ONEDNN and ".".join(torch.__version__.split(".")[:2]) in TESTED_TORCH
 
 
 def pack(network: nn.Module) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from erc_platform.extractors.contract import batched
+from erc_platform.extractors.batching import batched
 from erc_platform.extractors.runtime import Runtime, to_numpy
 
 EmbedderName = Literal["sface", "dlib"]
