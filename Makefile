@@ -4,7 +4,7 @@ TEXT ?= $(if $(filter file,$(origin DATA)),../shared/data/meld-text,$(DATA))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-cluster bench bench-gpu lint
+.PHONY: install demo test test-cluster test-headline bench bench-gpu lint
 
 install: $(INSTALLED)
 
@@ -23,6 +23,9 @@ test: $(INSTALLED)
 
 test-cluster: $(INSTALLED)
 	$(BIN)/python -m pytest -m cluster $(PYTEST_ARGS)
+
+test-headline: $(INSTALLED)
+	$(BIN)/python -m pytest -m headline tests/cluster $(DIALOGUES:%=--dialogues %) $(TURNS:%=--turns %) $(PYTEST_ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY) --data $(DATA) --text $(TEXT)
