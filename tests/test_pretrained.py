@@ -1,6 +1,7 @@
 import hashlib
 import shutil
 import threading
+import time
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -8,7 +9,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support import ERC, run
 
-from erc_platform import pretrained
 from erc_platform.errors import UserError
 from erc_platform.pretrained import HUB_ID, REVISIONS, locate
 from erc_platform.recipe import load_recipe
@@ -26,7 +26,7 @@ def server(tmp_path, monkeypatch):
             return self.send_error(403) if self.path.startswith("/api") else super().send_head()
 
     (tmp_path / "weights.bin").write_bytes(b"weights")
-    monkeypatch.setattr(pretrained, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "cache"))
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{http.server_port}"
@@ -51,7 +51,7 @@ def test_a_url_is_checked_and_fetched_once(server, tmp_path):
 def test_a_wrong_url_is_refused_and_leaves_nothing(server, tmp_path, name, message):
     with pytest.raises(UserError, match=f"key: cannot get the model .*{message}"):
         locate({"key": f"{server}/{name}"})
-    assert not any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
+    assert not any(path.is_file() for path in (tmp_path / "cache").glob("*/*/*"))
 
 
 def test_nothing_is_downloaded_until_every_model_is_known_to_be_there(server, tmp_path):
@@ -85,12 +85,12 @@ def test_a_worker_tries_a_failed_download_again_and_then_names_itself(server, tm
     model = locate({"key": f"{server}/weights.bin#sha256={CHECKSUM}"})["key"]
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "weights.bin").unlink()
-    monkeypatch.setattr(pretrained.time, "sleep", (waits := []).append)
+    monkeypatch.setattr(time, "sleep", (waits := []).append)
     with pytest.raises(UserError, match=r"The node .+: cannot get the model .*404"):
         model.on_this_node()
     assert waits == [1, 5, 20, 60]
     answers = [b"weights", b"weig"]
-    monkeypatch.setattr(pretrained.time, "sleep", lambda _: (tmp_path / "weights.bin").write_bytes(answers.pop()))
+    monkeypatch.setattr(time, "sleep", lambda _: (tmp_path / "weights.bin").write_bytes(answers.pop()))
     assert model.on_this_node().read_bytes() == b"weights" and not answers
 
 

@@ -1,0 +1,6 @@
+"""Pretrained models: their names, their downloads and their files."""
+
+from erc_platform.pretrained.models import Pretrained, describe, locate, on_disk
+from erc_platform.pretrained.names import HUB_ID, REVISIONS, URL, pinned
+
+__all__ = ["HUB_ID", "REVISIONS", "URL", "Pretrained", "describe", "locate", "on_disk", "pinned"]

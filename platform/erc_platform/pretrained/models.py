@@ -1,0 +1,163 @@
+"""Finds the files of a pretrained model, and their digest. ERC_MODELS is searched before anything is downloaded."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from erc_platform import console
+from erc_platform.digests import cache_folder, digest, file_digests
+from erc_platform.errors import UserError
+from erc_platform.locations import is_uri
+from erc_platform.pretrained.downloads import (
+    DownloadFailed,
+    bars_on_a_terminal_alone,
+    explained,
+    local_copy,
+    plan_download,
+)
+from erc_platform.pretrained.names import (
+    HUB_ID,
+    PACKAGED,
+    STORE_URI,
+    URL,
+    is_model,
+    model_files,
+    offline_name,
+    pinned,
+    revision_of,
+)
+from erc_platform.weights import Weights
+
+RETRY_WAITS = (1, 5, 20, 60)
+"""Seconds before each further try at a worker's download. A hub may turn away the nodes that all start at once."""
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    path: Path
+    digest: str
+    size: int
+    revision: str | None = None
+
+    @property
+    def is_named_by_path(self) -> bool:
+        """Then a node cannot fetch it, and must see that path."""
+        return Path(self.name).expanduser().exists()
+
+    def describe(self) -> dict[str, Any]:
+        weights = Weights.at(self.path)
+        return {"name": self.name, "revision": self.revision, **({weights.kind: weights.summary()} if weights else {})}
+
+    def files(self) -> list[Path]:
+        """Those that its digest covers."""
+        if not self.path.is_dir():
+            return [self.path]
+        return [self.path / name for name in model_files(f.name for f in self.path.iterdir() if f.is_file())]
+
+    def on_this_node(self) -> Path:
+        """The same bytes that the driver found, fetched first if this node lacks them."""
+        # The folder may be there in part, while another actor downloads it.
+        with suppress(UserError, OSError):
+            if describe(self.name, self.path).digest == self.digest:
+                return self.path
+        here = self._fetched()
+        if here.digest != self.digest:
+            raise UserError(f"{here.path} differs from the copy of {self.name} that this job began with. Rerun it.")
+        return here.path
+
+    def _fetched(self) -> Pretrained:
+        """The driver has already got it, so a failure here is likely to pass."""
+        names = {f"The node {socket.gethostname()}": pinned(self.name, self.revision)}
+        for wait in RETRY_WAITS:
+            with suppress(DownloadFailed):
+                return locate(names, replaceable=False).popitem()[1]
+            time.sleep(wait)
+        return locate(names, replaceable=False).popitem()[1]
+
+
+def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pretrained]:
+    """Models by the recipe key that names them. All are shown to be obtainable before any download begins."""
+    paths: dict[str, Path] = {}
+    downloads: dict[str, tuple[str, Callable[[], Path]]] = {}
+    # Hub ids go first: the hub refuses at once, where an unreachable URL may take the whole timeout.
+    for key, name in sorted(names.items(), key=lambda item: is_uri(item[1])):
+        if name not in paths and name not in downloads:
+            with explained(key, name, replaceable):
+                if path := on_disk(name):
+                    paths[name] = path
+                else:
+                    downloads[name] = key, plan_download(name)
+    for name, (key, download) in downloads.items():
+        console.say(f"Downloading {name}", stderr=True)
+        with explained(key, name, replaceable), bars_on_a_terminal_alone():
+            paths[name] = download()
+    models = {name: describe(name, path) for name, path in paths.items()}
+    return {key: models[name] for key, name in names.items()}
+
+
+def describe(name: str, path: Path) -> Pretrained:
+    path = path.absolute()
+    if path.is_dir():
+        present = [file.name for file in path.iterdir() if file.is_file()]
+        if not is_model(present):
+            raise UserError(f"{path} is not a model: it needs config.json, and model.safetensors or pytorch_model.bin.")
+        files = file_digests(path / file for file in model_files(present))
+        content = digest({file.name: value for file, value in files.items()})
+    else:
+        files = file_digests([path])
+        content = files[path]
+    if (url := URL.fullmatch(name)) and not content.startswith(url["checksum"].lower()):
+        raise UserError(f"{path} has SHA-256 {content}, but its name asks for {url['checksum']}. Replace the file.")
+    snapshot = re.search(r"/snapshots/([0-9a-f]{40})(/|$)", path.as_posix())
+    revision = snapshot[1] if snapshot and HUB_ID.fullmatch(name) else None
+    return Pretrained(name, path, content, sum(file.stat().st_size for file in files), revision)
+
+
+def on_disk(name: str) -> Path | None:
+    if folder := os.environ.get("ERC_MODELS"):
+        if not Path(folder).expanduser().is_dir():
+            raise UserError(f"ERC_MODELS is {folder}, which is not a folder (from {Path.cwd()}). Correct or unset it.")
+        for candidate in (name, offline_name(name)):
+            if (path := Path(folder).expanduser() / candidate).exists():
+                return path
+    if url := URL.fullmatch(name):
+        path = cache_folder() / url["checksum"] / offline_name(name)
+        return path if path.exists() else None
+    if STORE_URI.fullmatch(name):
+        return path if (path := local_copy(name)).exists() else None
+    if packaged := PACKAGED.fullmatch(name):
+        # The package is found without being imported.
+        folders = getattr(find_spec(packaged["package"]), "submodule_search_locations", None) or []
+        return next((path for folder in folders if (path := Path(folder, packaged["file"])).exists()), None)
+    if (path := Path(name).expanduser()).exists():
+        return path
+    hub = HUB_ID.fullmatch(name)
+    return _in_hub_cache(hub) if hub else None
+
+
+def _in_hub_cache(hub: re.Match[str]) -> Path | None:
+    from huggingface_hub import get_cached_repo_tree, is_offline_mode, try_to_load_from_cache
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    found = try_to_load_from_cache(hub["repo"], hub["file"] or "config.json", revision=revision_of(hub))
+    if not isinstance(found, str):
+        return None
+    if hub["file"]:
+        return Path(found)
+    folder = Path(found).parent
+    try:
+        listed = [file.path for file in get_cached_repo_tree(hub["repo"], revision=revision_of(hub))]
+    except CachedRepoTreeNotFoundError:
+        # Another program fetched only the files that it wanted, so the hub is asked for the rest if it may be.
+        return folder if is_offline_mode() else None
+    return folder if all((folder / name).exists() for name in model_files(listed)) else None
