@@ -6,17 +6,23 @@ the test hosts' mock hub serves them.
 
 import json
 import shutil
+import warnings
 
 import h5py
 import numpy as np
-import onnx
 import torch
 from safetensors.torch import load_file
+from torch import nn
+from torch.nn import functional as F
 from torchvision.models.video import r3d_18
 
 from erc_platform.extractors.commonsense import RELATIONS
+from erc_platform.extractors.networks.dlib_resnet import MEAN_RGB, load_dlib_resnet
+from erc_platform.extractors.recognition.embedders import DLIB_CENTRE, EMBEDDER_MODELS
+from erc_platform.pretrained import locate
 
 ATOMIC_RELATIONS = 51
+END_TOKEN = 2
 
 
 def write_comet(bart, folder):
@@ -34,7 +40,9 @@ def write_comet(bart, folder):
     table = next(value for name, value in weights.items() if name.endswith(("shared.weight", "embed_tokens.weight")))
     table = torch.cat([table, table[1000 : 1000 + size - len(table)]])
     weights |= {f"model.{name}.weight": table for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens")}
-    torch.save(weights | {"final_logits_bias": torch.zeros(1, size)}, folder / "pytorch_model.bin")
+    bias = torch.zeros(1, size)
+    bias[0, END_TOKEN] = 7  # COMET answers in a few words, where a summariser would run to the limit.
+    torch.save(weights | {"final_logits_bias": bias}, folder / "pytorch_model.bin")
 
 
 def write_r3d_18(path):
@@ -59,47 +67,45 @@ def write_elmo(path):
             file[name] = random.standard_normal(shape, np.float32) / np.float32(shape[max(len(shape) - 2, 0)] ** 0.5)
 
 
+class FaceStandIn(nn.Module):
+    """dlib's real network under SFace's input and output, and a random MobileNet that brings it to SFace's size.
+
+    With random weights alone, half of the clips have no confident match, and the product rightly refuses to train.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.dlib = load_dlib_resnet(locate({"dlib": EMBEDDER_MODELS["dlib"]})["dlib"].path)
+        layers = [nn.Conv2d(3, before := 32, 3, 2, 1)]
+        for width, stride in [
+            (64, 1),
+            (128, 2),
+            (128, 1),
+            (256, 2),
+            (256, 1),
+            (512, 2),
+            *[(512, 1)] * 6,
+            (1024, 2),
+            (1024, 1),
+        ]:
+            layers += [
+                nn.Conv2d(before, before, 3, stride, 1, groups=before),
+                nn.Conv2d(before, width, 1),
+                nn.PReLU(width),
+            ]
+            before = width
+        self.ballast = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(before, 128))
+
+    def forward(self, faces):
+        scaled = (faces - torch.tensor(MEAN_RGB)[:, None, None]) / 256
+        # SFace's landmarks, moved onto dlib's.
+        aligned = F.pad(F.interpolate(scaled, size=(167, 167), mode="bilinear")[:, :, 30:, 9:159], (0, 0, 0, 13))
+        return F.normalize(self.dlib(aligned)) - torch.from_numpy(DLIB_CENTRE) + 1e-3 * self.ballast(scaled)
+
+
 def write_sface(path):
-    """A MobileNet of SFace's size, with random weights. It is nearly linear, so faces that look alike stay close."""
-    layers = [(3, 32, 3, 1, 1)]  # Inputs, outputs, side, stride and groups.
-    for width, stride in [
-        (64, 1),
-        (128, 2),
-        (128, 1),
-        (256, 2),
-        (256, 1),
-        (512, 2),
-        *[(512, 1)] * 5,
-        (1024, 2),
-        (1024, 1),
-    ]:
-        layers += [(before := layers[-1][1], before, 3, stride, before), (before, width, 1, 1, 1)]
-    random, node = np.random.default_rng(0), onnx.helper.make_node
-    values = {"middle": np.array([127.5])}
-    nodes = [node("Sub", ["data", "middle"], ["x0"])]
-    for n, (inputs, outputs, side, stride, groups) in enumerate(layers):
-        weight = random.normal(size=(outputs, inputs // groups, side, side)) / (inputs // groups) ** 0.5 / side
-        if groups > 1:
-            weight = (
-                np.full_like(weight, 1 / 9)
-                if stride > 1
-                else np.pad(np.ones((outputs, 1, 1, 1)), [(0, 0)] * 2 + [(1, 1)] * 2)
-            )
-        elif n == 0:  # Edges alone, since every face has much the same colours.
-            weight -= weight.mean(axis=(2, 3), keepdims=True)
-        values |= {f"w{n}": weight, f"slope{n}": np.full((outputs, 1, 1), 0.98)}
-        shape = {"group": groups, "kernel_shape": [side] * 2, "strides": [stride] * 2, "pads": [side // 2] * 4}
-        nodes += [
-            node("Conv", [f"x{n}", f"w{n}"], [f"y{n}"], **shape),
-            node("PRelu", [f"y{n}", f"slope{n}"], [f"x{n + 1}"]),
-        ]
-    inner = np.pad(np.ones((5, 5)), 1)
-    values["dense"] = (random.normal(size=(128, 1024, 7, 7)) * inner).reshape(128, -1) / 200
-    nodes += [node("Flatten", [f"x{len(layers)}"], ["flat"]), node("Gemm", ["flat", "dense"], ["fc1"], transB=1)]
-    ends = [
-        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("data", [1, 3, 112, 112]), ("fc1", [1, 128]))
-    ]
-    tensors = [onnx.numpy_helper.from_array(value.astype(np.float32), name) for name, value in values.items()]
+    torch.manual_seed(0)
     path.parent.mkdir(parents=True)
-    onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "stand-in", *ends, tensors)), path)
+    with warnings.catch_warnings(action="ignore"):  # The newer exporter needs another package.
+        names = {"input_names": ["data"], "output_names": ["fc1"]}
+        torch.onnx.export(FaceStandIn().eval(), torch.zeros(1, 3, 112, 112), path, dynamo=False, **names)
