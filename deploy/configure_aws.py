@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import boto3
 import typer
 from botocore.exceptions import BotoCoreError, ClientError
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 
 from erc_platform.cli import run_job
 from erc_platform.errors import UserError
@@ -26,22 +26,25 @@ def configure(
     yaml = YAML()
     yaml.width, yaml.preserve_quotes = 1000, True
     yaml.indent(sequence=4, offset=2)
-    config = yaml.load(file)
-    provider = config["provider"]
+    try:
+        config = yaml.load(file)
+        provider, node_types = config["provider"], config["available_node_types"]
+    except (YAMLError, KeyError, TypeError) as error:
+        raise UserError(f"{file} is not a Ray cluster's file ({error}). Start from cluster.yaml.") from error
     provider["region"] = region = region or provider["region"]
     bucket, group, subnets = _outputs(stack, region)
 
     # The subnets decide the zones, and a group that is named by its id is never created or opened by Ray.
     for key in ("availability_zone", "security_group"):
         provider.pop(key, None)
-    for name, node_type in config["available_node_types"].items():
+    for name, node_type in node_types.items():
         node: Any = node_type["node_config"]
         node["SecurityGroupIds"], node["SubnetIds"] = [group], subnets.split(",")
         if spot and name != config["head_node_type"]:
             node["InstanceMarketOptions"] = {"MarketType": "spot"}
         elif spot is not None:
             node.pop("InstanceMarketOptions", None)
-    options = config["docker"]["run_options"]
+    options = config.get("docker", {}).get("run_options", [])
     for place, option in enumerate(options):
         options[place] = re.sub(r"(?<=AWS_REGION=)\S+", region, re.sub(r"(?<==s3://)[^/]+", bucket, option))
     yaml.dump(config, file)
