@@ -9,7 +9,7 @@ from support import ERC, ROOT, run
 
 from erc_platform.runs import Run
 
-pytestmark = pytest.mark.ray
+pytestmark = pytest.mark.cluster
 LISTED = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 6, "GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
 
 
