@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 
 
@@ -14,6 +16,21 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def by_group(
+    groups: Iterable[Sequence[T]], encode: Callable[[Iterator[T]], Iterable[np.ndarray]]
+) -> Iterator[np.ndarray]:
+    """Each group's vectors, stacked. `encode` sees the items of all groups as one stream, so its batches are full."""
+    counts: list[int] = []
+
+    def items() -> Iterator[T]:
+        for group in groups:
+            counts.append(len(group))
+            yield from group
+
+    vectors = iter(list(encode(items())))
+    return (np.stack(list(islice(vectors, count))) for count in counts)
 
 
 def by_length(texts: Sequence[str], size: int, compute: Callable[[list[str]], Iterable[T]]) -> list[T]:

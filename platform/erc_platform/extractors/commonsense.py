@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -13,8 +13,9 @@ import pyarrow as pa
 from pydantic import PositiveInt
 
 from erc_platform.extractors.batching import by_tokens
-from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row, Turn
+from erc_platform.extractors.contract import Dialogues, Extract, Extractor, Input, ModelName, Row, Turn
 from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, in_windows
 
 QUESTIONS = {
     "xIntent": "What does PersonX want?",
@@ -26,6 +27,7 @@ QUESTIONS = {
 }
 RELATIONS = tuple(QUESTIONS)
 MAX_WORDS = 60
+"""Of a quotation. A longer utterance makes several events."""
 MAX_PROMPT_TOKENS = 384
 TOKENS_TO_A_PROMPT = 5 * 96
 """A batch size counts prompts of five beams, each with 96 tokens of prompt and answer. Longer ones count for more."""
@@ -33,16 +35,29 @@ TOKENS_TO_A_PROMPT = 5 * 96
 Tokens = tuple[int, ...]
 
 
-def structure_events(turns: Sequence[Turn]) -> list[str]:
-    """SSEAN's algorithm 1: each utterance as an event of PersonX's, with the reply when someone else speaks next."""
-    quotes = [" ".join(turn.text.split()[:MAX_WORDS]) for turn in turns]
+def structure_events(turns: Sequence[Turn], max_windows: int = MAX_WINDOWS) -> list[Input[list[str]]]:
+    """SSEAN's algorithm 1: each utterance as an event of PersonX's, with the reply when someone else speaks next.
+
+    A long utterance has an event for each window, and the start of the reply goes with the last.
+    """
     events = []
-    for index, turn in enumerate(turns):
-        if index + 1 < len(turns) and turns[index + 1].speaker != turn.speaker and quotes[index + 1]:
-            events.append(f'PersonX says "{quotes[index]}" to PersonY, and PersonY replies "{quotes[index + 1]}"')
-        else:
-            events.append(f'PersonX says "{quotes[index]}"')
+    for turn, following in zip(turns, [*turns[1:], None], strict=False):
+        windows, cut = in_windows(turn.text.split(), MAX_WORDS, max_windows)
+        own = [f'PersonX says "{" ".join(words)}"' for words in windows if words]
+        if own and following and following.speaker != turn.speaker and (reply := following.text.split()[:MAX_WORDS]):
+            own[-1] += f' to PersonY, and PersonY replies "{" ".join(reply)}"'
+        events.append(Input(own, cut_at(MAX_WORDS * max_windows, "words") if cut else None))
     return events
+
+
+def _row(events: Input[list[str]], answers: Iterator[Input[list[str]]]) -> Row:
+    """`answers` come for each event's relations in turn."""
+    if not events.item:
+        return Row(status="absent", reason="no text")
+    own = [next(answers) for _ in events.item for _ in RELATIONS]
+    by_relation = {r: [a for each in own[n :: len(RELATIONS)] for a in each.item] for n, r in enumerate(RELATIONS)}
+    cut = events.cut or next((each.cut for each in own if each.cut), None)
+    return Row({"event": "\n".join(events.item), **by_relation}, reason=cut)
 
 
 class Commonsense(Extractor):
@@ -55,7 +70,9 @@ class Commonsense(Extractor):
     max_new_tokens: PositiveInt = 24
     tokenization: Literal["auto", "allenai", "plain"] = "auto"
     """`allenai` gives the tokens that COMET was trained on, and `plain` those of the prompt as it is written."""
+    max_windows: PositiveInt = MAX_WINDOWS
 
+    version: ClassVar = 2
     former_values: ClassVar = {"tokenization": "plain"}
     reads: ClassVar = ("speaker", "text")
     columns: ClassVar = {"event": pa.string(), **{relation: pa.list_(pa.string()) for relation in RELATIONS}}
@@ -87,22 +104,13 @@ class Commonsense(Extractor):
         generate = self.settled(runtime.models)._load_generator(runtime)
 
         def extract(dialogues: Dialogues) -> list[Row]:
-            events = [
-                event if turn.text.strip() else None
-                for turns in dialogues
-                for turn, event in zip(turns, structure_events(turns), strict=True)
-            ]
-            answers = iter(generate([event for event in events if event]))
-            return [
-                Row({"event": event, **{relation: next(answers) for relation in RELATIONS}})
-                if event
-                else Row(status="absent", reason="no text")
-                for event in events
-            ]
+            by_turn = [events for turns in dialogues for events in structure_events(turns, self.max_windows)]
+            answers = iter(generate([event for events in by_turn for event in events.item]))
+            return [_row(events, answers) for events in by_turn]
 
         return extract
 
-    def _load_generator(self, runtime: Runtime) -> Callable[[list[str]], list[list[str]]]:
+    def _load_generator(self, runtime: Runtime) -> Callable[[list[str]], list[Input[list[str]]]]:
         """From events to the answers for each one's relations in turn."""
         from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, GenerationConfig
 
@@ -158,12 +166,13 @@ class Commonsense(Extractor):
             ]
             return [texts[start : start + self.beams] for start in range(0, len(texts), self.beams)]
 
-        def generate(events: list[str]) -> list[list[str]]:
+        def generate(events: list[str]) -> list[Input[list[str]]]:
             prompts, answers = tokenize(events) if events else [], dict[Tokens, list[str]]()
             cached = {prompt: self.beams * (len(prompt) + self.max_new_tokens) for prompt in prompts}
             for batch in by_tokens(cached, runtime.batch_size * TOKENS_TO_A_PROMPT, most_items=runtime.batch_size):
                 answers.update(zip(batch, answer(batch), strict=True))
-            return [answers[prompt] for prompt in prompts]
+            cut = cut_at(MAX_PROMPT_TOKENS, "tokens")
+            return [Input(answers[prompt], cut if len(prompt) == MAX_PROMPT_TOKENS else None) for prompt in prompts]
 
         return generate
 

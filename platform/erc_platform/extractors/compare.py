@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 
-from erc_platform.extractors.contract import Extract, Extractor, Turn, per_turn
+from erc_platform.extractors.contract import Extract, Extractor, Input, Turn, per_turn
 from erc_platform.extractors.runtime import Runtime
-from erc_platform.media import SAMPLE_RATE, Unreadable, read_audio
+from erc_platform.extractors.windows import MAX_WINDOWS, sound_windows
+from erc_platform.media import SAMPLE_RATE, Unreadable
 
 MIN_SAMPLES = 60 * SAMPLE_RATE // 1000
 """Below its 60 ms pitch window openSMILE returns NaNs."""
@@ -18,7 +19,10 @@ MIN_SAMPLES = 60 * SAMPLE_RATE // 1000
 class ComParE(Extractor):
     kind: Literal["compare"] = "compare"
     max_seconds: PositiveFloat = 30
+    """Longer sound is read in windows of up to this length, whose vectors are averaged."""
+    max_windows: PositiveInt = MAX_WINDOWS
 
+    version: ClassVar = 2
     reads: ClassVar = ("audio",)
     pretrained: ClassVar = ()
     uses_gpu: ClassVar = False
@@ -30,12 +34,15 @@ class ComParE(Extractor):
 
         smile = opensmile.Smile(opensmile.FeatureSet.ComParE_2016, opensmile.FeatureLevel.Functionals)
 
-        def read(turn: Turn) -> dict[str, np.ndarray]:
-            samples = read_audio(turn.segment("audio"), self.max_seconds)
+        def functionals(samples: np.ndarray) -> np.ndarray:
             padded = np.pad(samples, (0, max(MIN_SAMPLES - len(samples), 0)))
-            values = smile(padded, SAMPLE_RATE).astype(np.float32).ravel()
+            return smile(padded, SAMPLE_RATE).astype(np.float32).ravel()
+
+        def read(turn: Turn) -> Input[dict[str, np.ndarray]]:
+            windows, cut = sound_windows(turn.segment("audio"), self.max_seconds, self.max_windows)
+            values = np.mean(list(map(functionals, windows)), axis=0)
             if not np.isfinite(values).all():
                 raise Unreadable("openSMILE gave values that are not finite")
-            return {"values": values}
+            return Input({"values": values}, cut)
 
         return per_turn(read, lambda rows: rows)

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, PositiveInt, StringConstraints, model_validator
 
 from erc_platform.corpora.manifest import MEDIA
 from erc_platform.extractors.runtime import Runtime
@@ -38,6 +38,15 @@ class Row:
     columns: Mapping[str, Any] = field(default_factory=dict)
     status: Status = "ok"
     reason: str | None = None
+    """Why it is not `ok`, or where the input of a row that is `ok` was cut."""
+
+
+@dataclass(frozen=True)
+class Input(Generic[T]):
+    """What was read of a turn, with the reason if that is not all of it."""
+
+    item: T
+    cut: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class Extractor(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
 
     kind: str
+    stored_version: PositiveInt | None = None
+    """An earlier version, whose rows the store holds already. They are used as they are, and none is computed."""
 
     version: ClassVar[int] = 1
     """Raise it whenever the same settings would give other rows."""
@@ -91,6 +102,16 @@ class Extractor(BaseModel):
     shard_rows: ClassVar[int] = 32
     """Utterances that a CPU actor takes at a time: some seconds' work, which is all that a crash loses."""
 
+    @model_validator(mode="after")
+    def _version_exists(self) -> Self:
+        if self.rows_version > self.version:
+            raise ValueError(f"stored_version is {self.stored_version}, and the latest version is {self.version}")
+        return self
+
+    @property
+    def rows_version(self) -> int:
+        return self.stored_version or self.version
+
     @property
     def upstream(self) -> str | None:
         """The name of the feature that it reads."""
@@ -108,11 +129,11 @@ class Extractor(BaseModel):
     def fingerprinted(self) -> dict[str, Any]:
         """The settings that its fingerprint covers."""
         as_before = [name for name, value in self.former_values.items() if getattr(self, name) == value]
-        return hashed_settings(self, exclude={"kind", "input", *self.pretrained, *as_before})
+        return hashed_settings(self, exclude={"kind", "stored_version", "input", *self.pretrained, *as_before})
 
     def as_fingerprinted(self, settings: Mapping[str, Any]) -> Self:
         """With the settings that a run was trained on, whatever the defaults have become since."""
-        return self.model_validate({**dict(self), **self.former_values, **settings})
+        return self.model_validate({**dict(self), **self.former_values, **settings, "stored_version": None})
 
     def models(self) -> dict[str, str]:
         return {name: value for name in self.pretrained if (value := getattr(self, name)) is not None}
@@ -122,7 +143,7 @@ class Extractor(BaseModel):
 
 
 def per_turn(
-    read: Callable[[Turn], T],
+    read: Callable[[Turn], T | Input[T]],
     compute: Callable[[Iterator[T]], Iterable[Mapping[str, Any]]],
     readers: int = 1,
 ) -> Extract:
@@ -131,25 +152,26 @@ def per_turn(
     `compute` pulls its inputs as it needs them, so only a few are in memory. Several `readers` run ahead of it.
     """
 
-    def attempt(turn: Turn) -> T | Row:
+    def attempt(turn: Turn) -> tuple[Row, T | None]:
         if turn.upstream.status != "ok":
-            return Row(status=turn.upstream.status, reason=turn.upstream.reason)
+            return Row(status=turn.upstream.status, reason=turn.upstream.reason), None
         try:
-            return read(turn)
+            found = item if isinstance(item := read(turn), Input) else Input(item)
         except (Absent, Unreadable) as error:
-            return Row(status="absent" if isinstance(error, Absent) else "unreadable", reason=str(error))
+            return Row(status="absent" if isinstance(error, Absent) else "unreadable", reason=str(error)), None
+        return Row(reason=found.cut or turn.upstream.reason), found.item
 
     def extract(dialogues: Dialogues) -> list[Row]:
-        failures: list[Row | None] = []
+        rows: list[Row] = []
 
         def readable() -> Iterator[T]:
-            for item in _ahead(attempt, [turn for dialogue in dialogues for turn in dialogue], readers):
-                failures.append(item if isinstance(item, Row) else None)
-                if not isinstance(item, Row):
+            for row, item in _ahead(attempt, [turn for dialogue in dialogues for turn in dialogue], readers):
+                rows.append(row)
+                if item is not None:
                     yield item
 
         results = iter(list(compute(readable())))
-        return [failure or Row(next(results)) for failure in failures]
+        return [Row(next(results), reason=row.reason) if row.status == "ok" else row for row in rows]
 
     return extract
 

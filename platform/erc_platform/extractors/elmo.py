@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveInt
 
-from erc_platform.extractors.batching import by_length
-from erc_platform.extractors.contract import Extract, Extractor, ModelName, Turn, per_turn
+from erc_platform.extractors.batching import by_group, by_length
+from erc_platform.extractors.contract import Extract, Extractor, Input, ModelName, Turn, per_turn
 from erc_platform.extractors.runtime import Runtime, to_numpy
+from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, in_windows
 
 WEIGHTS = (
     "https://allennlp.s3.amazonaws.com/models/elmo/2x4096_512_2048cnn_2xhighway/"
@@ -32,7 +34,10 @@ class Elmo(Extractor):
     options: ModelName | None = None
     """AllenAI's options.json. Sizes come from the weights, so it matters only if clipping or skips are unusual."""
     max_words: PositiveInt = 256
+    """Longer text is read in windows of up to so many words, whose vectors are averaged."""
+    max_windows: PositiveInt = MAX_WINDOWS
 
+    version: ClassVar = 2
     reads: ClassVar = ("text",)
     pretrained: ClassVar = ("model", "options")
     # Rounding errors would pile up along the recurrence.
@@ -46,11 +51,17 @@ class Elmo(Extractor):
 
         network = runtime.place(BiLM(runtime.models["model"], runtime.models.get("options")))
 
-        def encode(texts: list[str]) -> list[np.ndarray]:
+        def read(turn: Turn) -> Input[list[str]]:
+            windows, cut = in_windows(split_words(turn.words()), self.max_words, self.max_windows)
+            limit = self.max_words * self.max_windows
+            return Input([" ".join(words) for words in windows], cut_at(limit, "words") if cut else None)
+
+        def encode_batch(windows: list[str]) -> list[np.ndarray]:
             with runtime.inference():
-                sentences = network([split_words(text)[: self.max_words] for text in texts])
+                sentences = network([window.split(" ") for window in windows])
             return [to_numpy(layers.mean(dim=(0, 1))) for layers in sentences]
 
-        return per_turn(
-            Turn.words, lambda texts: ({"values": v} for v in by_length(list(texts), runtime.batch_size, encode))
-        )
+        def encode(windows: Iterator[str]) -> list[np.ndarray]:
+            return by_length(list(windows), runtime.batch_size, encode_batch)
+
+        return per_turn(read, lambda texts: ({"values": vectors.mean(axis=0)} for vectors in by_group(texts, encode)))

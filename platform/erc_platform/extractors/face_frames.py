@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-import numpy as np
 from pydantic import Field
 
+from erc_platform.extractors.batching import by_group
 from erc_platform.extractors.contract import SEQUENCE, Extract, Extractor, ModelName, per_turn
 from erc_platform.extractors.faces import decode_crop
 from erc_platform.extractors.runtime import Runtime
@@ -29,20 +28,8 @@ class FaceFrames(Extractor):
         from erc_platform.extractors.networks.images import load_timm
 
         encode = ImageEncoder(load_timm(runtime.models["model"]), runtime)
-
-        def compute(clips: Iterator[list[np.ndarray]]) -> Iterator[dict[str, Any]]:
-            counts: list[int] = []
-
-            def crops() -> Iterator[np.ndarray]:
-                for clip in clips:
-                    counts.append(len(clip))
-                    yield from clip
-
-            vectors = iter(list(encode(crops())))
-            return ({"values": np.stack([next(vectors) for _ in range(count)])} for count in counts)
-
         return per_turn(
             lambda turn: [decode_crop(jpeg, self.size) for jpeg in turn.upstream.columns["crops"]],
-            compute,
+            lambda clips: ({"values": vectors} for vectors in by_group(clips, encode)),
             runtime.readers,
         )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from itertools import groupby, islice
+from contextlib import suppress
+from itertools import chain, groupby
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -12,12 +12,13 @@ import pyarrow as pa
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from erc_platform.extractors.batching import batched
-from erc_platform.extractors.contract import SEQUENCE, VECTOR, Extract, Extractor, ModelName, Turn, per_turn
+from erc_platform.extractors.contract import SEQUENCE, VECTOR, Extract, Extractor, Input, ModelName, Turn, per_turn
 from erc_platform.extractors.recognition.detectors import DETECTOR_MODELS, Detector, Find, load_detector, resize, shrunk
 from erc_platform.extractors.recognition.embedders import EMBEDDER_MODELS, Embedder, EmbedderName, load_embedder
 from erc_platform.extractors.recognition.tracks import Sample, Tracker, in_shots
 from erc_platform.extractors.runtime import Runtime
-from erc_platform.media import Absent, Segment, Unreadable, read_audio, read_video
+from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, spread
+from erc_platform.media import Absent, Frame, Segment, Unreadable, read_audio, read_video
 
 JPEG_QUALITY = 90
 MOST_TRACKED = 8
@@ -46,8 +47,10 @@ class Faces(Extractor):
     embedder_model: ModelName | None = None
     every: PositiveInt = 5
     max_crops: PositiveInt = 30
-    """Of a clip, or of each track."""
+    """Of a clip, or of each track. Where `every` would give more, they are spread over the whole utterance."""
     max_seconds: PositiveFloat = 30
+    max_windows: PositiveInt = MAX_WINDOWS
+    """As for sound, an utterance is read up to so many times `max_seconds`."""
     size: PositiveInt = 224
     margin: Annotated[float, Field(ge=0, le=2)] = 0.1
     """Added on each side of the face's square, as a share of its side."""
@@ -55,7 +58,7 @@ class Faces(Extractor):
     """Frames are shrunk to this longer side for the detector, and cropped at their own size."""
     threshold: Annotated[float, Field(gt=0, lt=1)] = 0.6
 
-    version: ClassVar = 2
+    version: ClassVar = 3
     reads: ClassVar = ("video",)
     pretrained: ClassVar = ("model", "embedder_model")
     columns: ClassVar = {
@@ -105,30 +108,44 @@ class Faces(Extractor):
     def _load_detector(self, runtime: Runtime) -> Find:
         return load_detector(self.detector, runtime, self.detect_size, self.threshold)
 
-    def _untracked(self, turn: Turn, find: Find, batch_size: int) -> dict[str, Any]:
-        with closing(read_video(turn.segment("video"), self.max_seconds)) as frames:
-            samples = (Sample(frame.number, frame.picture()) for frame in frames if frame.number % self.every == 0)
-            crops = (
-                self._crop(sample, face)
-                for sample, faces in _found(samples, find, min(batch_size, self.max_crops))
-                for face in faces[: 1 if self.crop == "largest" else None]
-            )
-            return self._columns(list(islice(crops, self.max_crops)))
+    @property
+    def _limit(self) -> float:
+        return self.max_seconds * self.max_windows
 
-    def _tracked(self, turn: Turn, find: Find, embedder: Embedder, batch_size: int) -> dict[str, Any]:
-        segment, tracker, crops, tracks = turn.segment("video"), Tracker(embedder), [], []
-        with closing(read_video(segment, self.max_seconds)) as frames:
-            for sample, faces in _found(in_shots(frames, self.every), find, batch_size):
-                for face, track in zip(faces, tracker.add(sample, faces[:MOST_TRACKED]), strict=False):
-                    if len(track.seen) <= self.max_crops:
-                        crops.append(self._crop(sample, face))
-                        tracks.append(track.number)
-        return self._columns(crops) | {"tracks": tracks} | tracker.columns(self._sound(segment))
+    def _frames(self, segment: Segment) -> tuple[Iterator[Frame], float, str | None]:
+        """And the seconds that each crop stands for, and the reason if the segment is cut."""
+        frames = read_video(segment, self._limit)
+        first = next(frames)
+        cut = cut_at(self._limit, "s") if first.span > self._limit else None
+        return chain([first], frames), min(first.span, self._limit) / self.max_crops, cut
+
+    def _untracked(self, turn: Turn, find: Find, batch_size: int) -> Input[dict[str, Any]]:
+        frames, interval, cut = self._frames(turn.segment("video"))
+        by_interval = groupby((f for f in frames if f.number % self.every == 0), lambda frame: frame.time // interval)
+        firsts = (next(candidates) for _, candidates in by_interval)
+        samples = (Sample(frame.number, frame.time, frame.picture()) for frame in firsts)
+        by_frame = [
+            [self._crop(sample, face) for face in faces[: 1 if self.crop == "largest" else self.max_crops]]
+            for sample, faces in _found(samples, find, min(batch_size, self.max_crops))
+            if len(faces)
+        ]
+        return Input(self._columns(_thinned(by_frame, self.max_crops)), cut)
+
+    def _tracked(self, turn: Turn, find: Find, embedder: Embedder, batch_size: int) -> Input[dict[str, Any]]:
+        segment, tracker = turn.segment("video"), Tracker(embedder)
+        frames, interval, cut = self._frames(segment)
+        crops: dict[tuple[int, float], Crop] = {}
+        for sample, faces in _found(in_shots(frames, self.every), find, batch_size):
+            for face, track in zip(faces, tracker.add(sample, faces[:MOST_TRACKED]), strict=False):
+                if (place := (track.number, min(sample.time // interval, self.max_crops - 1))) not in crops:
+                    crops[place] = self._crop(sample, face)
+        columns = self._columns(list(crops.values())) | {"tracks": [track for track, _ in crops]}
+        return Input(columns | tracker.columns(self._sound(segment)), cut)
 
     def _sound(self, video: Segment) -> np.ndarray | None:
         """The video's own, which alone is sure to be in step with it."""
         with suppress(Absent, Unreadable):
-            return read_audio(video, self.max_seconds)
+            return read_audio(video, self._limit)
         return None
 
     def _columns(self, crops: list[Crop]) -> dict[str, Any]:
@@ -151,6 +168,12 @@ class Faces(Extractor):
             square = cv2.getRectSubPix(sample.picture, (side, side), ((left + right) / 2, (top + bottom) / 2))
             picture = shrunk(square, self.size)
         return sample.number, face, cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+
+
+def _thinned(by_frame: list[list[Crop]], most: int) -> list[Crop]:
+    """All the crops of as many evenly spread frames as fit."""
+    choices = ([c for place in spread(len(by_frame), n) for c in by_frame[place]] for n in range(len(by_frame), -1, -1))
+    return next(crops for crops in choices if len(crops) <= most)
 
 
 def _whole_frames(frames: list[np.ndarray]) -> list[np.ndarray]:

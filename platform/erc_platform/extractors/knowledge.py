@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from erc_platform.extractors.contract import SEQUENCE, Extract, Turn, per_turn
+from erc_platform.extractors.contract import SEQUENCE, Dialogues, Extract, Input, Row, Turn
 from erc_platform.extractors.runtime import Runtime
 from erc_platform.extractors.text import Pooling, TextEncoder
 
@@ -56,6 +56,7 @@ class Knowledge(TextEncoder):
     input: str = "commonsense"
     pooling: Pooling = "mean"
 
+    version: ClassVar = 2
     upstream_kinds: ClassVar = ("commonsense",)
     columns: ClassVar = {"paragraphs": pa.list_(pa.string()), "mask": pa.list_(pa.bool_()), "values": SEQUENCE}
     shard_rows: ClassVar = 512
@@ -63,14 +64,21 @@ class Knowledge(TextEncoder):
     def load(self, runtime: Runtime) -> Extract:
         encode = self.load_encoder(runtime, "utterance", self.pooling)
 
-        def compute(items: Iterator[list[str]]) -> Iterator[dict[str, Any]]:
-            utterances = list(items)
-            vectors = iter(encode([[Turn(text=text) for texts in utterances for text in texts if text]]))
-            for paragraphs in utterances:
-                mask = [bool(paragraph) for paragraph in paragraphs]
-                present = np.stack([next(vectors) for _ in range(sum(mask))])
-                values = np.zeros((len(mask), present.shape[1]), np.float32)
-                values[mask] = present
-                yield {"paragraphs": paragraphs, "mask": mask, "values": values}
+        def extract(dialogues: Dialogues) -> list[Row]:
+            sources = [turn.upstream for turns in dialogues for turn in turns]
+            written = [write_paragraphs(source.columns) if source.status == "ok" else [] for source in sources]
+            vectors = iter(encode([[Turn(text=text) for texts in written for text in texts if text]]))
+            return [_row(source, paragraphs, vectors) for source, paragraphs in zip(sources, written, strict=True)]
 
-        return per_turn(lambda turn: write_paragraphs(turn.upstream.columns), compute)
+        return extract
+
+
+def _row(source: Row, paragraphs: list[str], vectors: Iterator[Input[np.ndarray]]) -> Row:
+    if not paragraphs:
+        return Row(status=source.status, reason=source.reason)
+    mask = [bool(paragraph) for paragraph in paragraphs]
+    present = [next(vectors) for _ in range(sum(mask))]
+    values = np.zeros((len(mask), len(present[0].item)), np.float32)
+    values[mask] = [vector.item for vector in present]
+    cut = next((vector.cut for vector in present if vector.cut), source.reason)
+    return Row({"paragraphs": paragraphs, "mask": mask, "values": values}, reason=cut)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from transformers import AutoModel
 from erc_models.encoder import Passage
 from erc_platform.extractors.contract import Turn
 from erc_platform.extractors.hugging_face import load_network, load_tokenizer
+from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, in_windows
 
 MAX_PASSAGE_TOKENS = 512
 RESERVED_POSITIONS = 2
@@ -26,27 +28,52 @@ def transcribed(turn: Turn) -> str:
     return (f" {turn.speaker}: {turn.text}" if turn.speaker else f" {turn.text}").translate(PLAIN_PUNCTUATION)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """A dialogue as an encoder reads it. A long turn takes several places in the passages, one for each window."""
+
+    passages: list[Passage]
+    windows: list[int]
+    """By turn, how many it has."""
+    cuts: list[str | None]
+    """By turn, the reason if it is longer than all its windows."""
+
+
 class Reader:
     """A checkpoint's tokenizer and network."""
 
-    def __init__(self, folder: Path, max_tokens: int) -> None:
+    def __init__(self, folder: Path, max_tokens: int, max_windows: int = MAX_WINDOWS) -> None:
         self.tokenizer, self.network = load_tokenizer(folder), load_network(AutoModel, folder)
         positions = getattr(self.network.config, "max_position_embeddings", math.inf) - RESERVED_POSITIONS
         longest = min(self.tokenizer.model_max_length, positions)
-        self.max_tokens = int(min(max_tokens, longest))
+        self.max_tokens, self.max_windows = int(min(max_tokens, longest)), max_windows
         self.passage_tokens = int(max(min(MAX_PASSAGE_TOKENS, longest), self.max_tokens))
 
-    def passages(self, turns: Sequence[Turn], context: Literal["utterance", "dialogue"]) -> list[Passage]:
-        """Each turn once, in order. A long dialogue is cut between turns, into parts of about equal length."""
+    def read(self, turns: Sequence[Turn], context: Literal["utterance", "dialogue"]) -> Reading:
+        """Each turn once, in order."""
         if not turns:
-            return []
+            return Reading([], [], [])
         texts = [transcribed(turn) if context == "dialogue" else turn.text for turn in turns]
+        special = self.tokenizer.num_special_tokens_to_add()
+        size = max(self.max_tokens - special, 1)
+        limit = size * self.max_windows
         # An utterance that spells "<s>" or "[SEP]" is still text.
-        encoded = self.tokenizer(texts, truncation=True, max_length=self.max_tokens, split_special_tokens=True)
-        utterances = list(map(tuple, encoded["input_ids"]))
-        if context == "utterance":
-            return [(ids,) for ids in utterances]
+        options = {"truncation": True, "split_special_tokens": True, "return_special_tokens_mask": True}
+        encoded = self.tokenizer(texts, max_length=special + limit + 1, **options)
+        sequences: list[tuple[int, ...]] = []
+        counts, cuts = [], []
+        for ids, is_special in zip(encoded["input_ids"], encoded["special_tokens_mask"], strict=True):
+            first = [*is_special, 0].index(0)
+            last = first + len(ids) - special
+            windows, cut = in_windows(ids[first:last], size, self.max_windows)
+            sequences += [(*ids[:first], *window, *ids[last:]) for window in windows]
+            counts.append(len(windows))
+            cuts.append(cut_at(limit, "tokens") if cut else None)
+        passages = [(ids,) for ids in sequences] if context == "utterance" else self._joined(sequences)
+        return Reading(passages, counts, cuts)
 
+    def _joined(self, utterances: list[tuple[int, ...]]) -> list[Passage]:
+        """A long dialogue is divided between turns, into parts of about equal length."""
         continued = [ids[ids[0] == self.tokenizer.cls_token_id :] for ids in utterances]
         total = sum(map(len, continued)) + 1
         share = total / math.ceil(total / self.passage_tokens)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,6 +15,7 @@ from erc_platform.extractors.contract import SEQUENCE, Extract, Extractor, Row, 
 from erc_platform.extractors.faces import Faces
 from erc_platform.extractors.recognition.gallery import CLEAR, SURE, Gallery, Sighting, learn, read_gallery
 from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.windows import spread
 
 MOUTH_WEIGHT = 0.3
 """A mouth that surely speaks adds half of this to a track's cosine, and one that is surely still takes half off."""
@@ -40,6 +41,7 @@ class SpeakerFaces(Extractor):
     """The lowest cosine, however surely the mouth speaks. By default SFace's own, unless `threshold` is lower."""
     max_crops: PositiveInt = 30
 
+    version: ClassVar = 2
     former_values: ClassVar = {"min_cosine": -1}
     reads: ClassVar = ("speaker",)
     upstream_kinds: ClassVar = ("faces",)
@@ -104,7 +106,7 @@ class _Chooser:
                 rows.append(self._row(source.columns, method, self._by_face(sighting, faces)))
             else:
                 rows.append(self._row(source.columns, "mouth", self._by_mouth(sighting, faces)))
-        return rows
+        return [replace(row, reason=row.reason or turn.upstream.reason) for row, turn in zip(rows, turns, strict=True)]
 
     def _by_face(self, sighting: Sighting, faces: Gallery) -> dict[int, float]:
         """The scores of the tracks that resemble the speaker, and nobody else more."""
@@ -136,6 +138,6 @@ class _Chooser:
         for track in sorted(scores, key=lambda track: -scores[track]):
             if not np.isin(frames[tracks == track], frames[kept]).any():
                 kept |= tracks == track
-        places = np.flatnonzero(kept)[: self.max_crops]
+        places = np.flatnonzero(kept)[spread(kept.sum(), self.max_crops)]
         crops = {name: [source[name][place] for place in places] for name in PER_CROP}
         return Row({"method": method, "score": max(scores.values()), **crops})

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from erc_platform.extractors.contract import Extract, Extractor, ModelName, per_turn
+from erc_platform.extractors.batching import by_group
+from erc_platform.extractors.contract import Extract, Extractor, Input, ModelName, Turn, per_turn
 from erc_platform.extractors.runtime import Runtime
-from erc_platform.media import SAMPLE_RATE, read_audio
+from erc_platform.extractors.windows import MAX_WINDOWS, sound_windows
+from erc_platform.media import SAMPLE_RATE
 
 # The colour scale is fixed, not set by each clip's peak, because loudness carries emotion.
 QUIET_DB, LOUD_DB = -110.0, -30.0
@@ -23,7 +25,10 @@ class Spectrogram(Extractor):
     hop_ms: Annotated[int, Field(ge=1)] = 10
     size: Annotated[int, Field(ge=32)] = 224
     max_seconds: PositiveFloat = 30
+    """Longer sound is read in windows of up to this length, whose vectors are averaged."""
+    max_windows: PositiveInt = MAX_WINDOWS
 
+    version: ClassVar = 2
     reads: ClassVar = ("audio",)
     batch_sizes: ClassVar = (8, 256)
     gpu_item_bytes: ClassVar = 15e6
@@ -52,8 +57,11 @@ class Spectrogram(Extractor):
         from erc_platform.extractors.networks.images import load_timm
 
         encode = ImageEncoder(load_timm(runtime.models["model"]), runtime)
+
+        def read(turn: Turn) -> Input[list[np.ndarray]]:
+            windows, cut = sound_windows(turn.segment("audio"), self.max_seconds, self.max_windows)
+            return Input(list(map(self.picture, windows)), cut)
+
         return per_turn(
-            lambda turn: self.picture(read_audio(turn.segment("audio"), self.max_seconds)),
-            lambda pictures: ({"values": vector} for vector in encode(pictures)),
-            runtime.readers,
+            read, lambda sounds: ({"values": v.mean(axis=0)} for v in by_group(sounds, encode)), runtime.readers
         )

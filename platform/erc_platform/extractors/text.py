@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -11,8 +12,9 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from erc_platform.extractors.batching import by_tokens
-from erc_platform.extractors.contract import Dialogues, Extract, Extractor, ModelName, Row
+from erc_platform.extractors.contract import Dialogues, Extract, Extractor, Input, ModelName, Row
 from erc_platform.extractors.runtime import Runtime, to_numpy
+from erc_platform.extractors.windows import MAX_WINDOWS
 from erc_platform.weights import Weights
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ class TextEncoder(Extractor):
     layers: PositiveInt = 4
     """How many of the last hidden layers are averaged."""
     max_tokens: PositiveInt = 256
+    """Longer text is read in windows of up to so many tokens, whose vectors are averaged."""
+    max_windows: PositiveInt = MAX_WINDOWS
     bf16_layers: NonNegativeInt = 6
     """Only so many of the last layers run in bf16, and never the first half.
 
@@ -53,20 +57,21 @@ class TextEncoder(Extractor):
 
     def load_encoder(
         self, runtime: Runtime, context: Context, pooling: Pooling
-    ) -> Callable[[Dialogues], list[np.ndarray]]:
+    ) -> Callable[[Dialogues], list[Input[np.ndarray]]]:
         import torch
 
         from erc_models.batch import collate
         from erc_models.encoder import encode, passage_batch
         from erc_platform.extractors.passages import Reader
 
-        reader = Reader(runtime.models["model"], self.max_tokens)
+        reader = Reader(runtime.models["model"], self.max_tokens, self.max_windows)
         network = self.place(reader.network, runtime)
         if self.layers > network.config.num_hidden_layers:
             raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
 
-        def vectors(dialogues: Dialogues) -> list[np.ndarray]:
-            passages = [passage for turns in dialogues for passage in reader.passages(turns, context)]
+        def vectors(dialogues: Dialogues) -> list[Input[np.ndarray]]:
+            readings = [reader.read(turns, context) for turns in dialogues]
+            passages = [passage for reading in readings for passage in reading.passages]
             found: dict[Passage, Sequence[np.ndarray]] = {}
             lengths, most = {p: sum(map(len, p)) for p in passages}, runtime.batch_size * TOKENS_TO_AN_ITEM
             for group in by_tokens(lengths, most, most_padding=PADDING * most):
@@ -74,7 +79,12 @@ class TextEncoder(Extractor):
                 with torch.inference_mode():
                     rows = iter(to_numpy(encode(network, batch, self.layers, pooling)))
                 found.update({passage: [next(rows) for _ in passage] for passage in group})
-            return [vector for passage in passages for vector in found[passage]]
+            windows = (vector for passage in passages for vector in found[passage])
+            return [
+                Input(np.mean(list(islice(windows, count)), axis=0), cut)
+                for reading in readings
+                for count, cut in zip(reading.windows, reading.cuts, strict=True)
+            ]
 
         return vectors
 
@@ -86,7 +96,7 @@ class Text(TextEncoder):
     pooling: Pooling | None = None
     """By default as Weights were trained, or else the mean of the utterance's tokens."""
 
-    version: ClassVar = 2
+    version: ClassVar = 3
     shard_rows: ClassVar = 2048
 
     @property
@@ -102,9 +112,10 @@ class Text(TextEncoder):
         encode = self.load_encoder(runtime, self.context or "utterance", self.pooling or "mean")
 
         def extract(dialogues: Dialogues) -> list[Row]:
-            vectors = iter(encode([[turn for turn in turns if turn.text.strip()] for turns in dialogues]))
+            vectors = encode([[turn for turn in turns if turn.text.strip()] for turns in dialogues])
+            rows = (Row({"values": vector.item}, reason=vector.cut) for vector in vectors)
             return [
-                Row({"values": next(vectors)}) if turn.text.strip() else Row(status="absent", reason="no text")
+                next(rows) if turn.text.strip() else Row(status="absent", reason="no text")
                 for turns in dialogues
                 for turn in turns
             ]

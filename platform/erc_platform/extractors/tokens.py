@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
+import numpy as np
 from pydantic import PositiveInt
 
 from erc_platform.extractors.contract import SEQUENCE, Extract, Extractor, ModelName, Turn, per_turn
@@ -16,7 +16,9 @@ class Tokens(Extractor):
     kind: Literal["tokens"] = "tokens"
     model: ModelName = "FacebookAI/roberta-base"
     max_tokens: PositiveInt = 50
+    """The steps of a row. In a longer utterance, each step is the mean of a few neighbouring tokens."""
 
+    version: ClassVar = 2
     reads: ClassVar = ("text",)
     columns: ClassVar = {"values": SEQUENCE}
     uses_gpu: ClassVar = False
@@ -31,12 +33,15 @@ class Tokens(Extractor):
 
         def read(turn: Turn) -> list[int]:
             # The space gives the first word the token that it has anywhere else.
-            ids = tokenizer(f" {turn.words()}", add_special_tokens=False, split_special_tokens=True)["input_ids"]
+            text = f" {turn.words()}"
+            ids = tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
             if not ids:
                 raise Absent("no text")
-            return ids[: self.max_tokens]
+            return ids
 
-        def compute(utterances: Iterator[list[int]]) -> Iterator[dict[str, Any]]:
-            return ({"values": table[ids]} for ids in utterances)
+        def steps(ids: list[int]) -> np.ndarray:
+            if len(ids) <= self.max_tokens:
+                return table[ids]
+            return np.stack([table[group].mean(axis=0) for group in np.array_split(ids, self.max_tokens)])
 
-        return per_turn(read, compute)
+        return per_turn(read, lambda utterances: ({"values": steps(ids)} for ids in utterances))

@@ -106,7 +106,8 @@ class ShardWriter:
 
     def _quarantined(self, dialogues: Sequence[Dialogue], stall_seconds: float) -> list[list[Row]]:
         """Rows that stand upstream of the extractor, so that it passes over the harmful clips."""
-        tracks, max_seconds = self.method.extractor.decodes, self.method.extractor.model_dump()["max_seconds"]
+        tracks, settings = self.method.extractor.decodes, self.method.extractor.model_dump()
+        max_seconds = settings["max_seconds"] * settings["max_windows"]
         segments = [segment for dialogue in dialogues for u in dialogue if (segment := u.segment(tracks[0]))]
         reasons: dict = harmful(segments, tracks, max_seconds, stall_seconds)
         found = [[reasons.get(u.segment(tracks[0])) for u in dialogue] for dialogue in dialogues]

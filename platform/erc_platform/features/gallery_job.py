@@ -54,6 +54,7 @@ def photographed(photos: Mapping[str, Sequence[Path]], faces: Method) -> Gallery
 @dataclass(frozen=True)
 class GalleryJob:
     faces: Method
+    version: int
     threshold: float
     train: Sequence[Dialogue]
     photos: Mapping[str, Sequence[Path]]
@@ -63,8 +64,8 @@ class GalleryJob:
     def of(cls, extractor: SpeakerFaces, faces: Method, manifest: Manifest) -> GalleryJob:
         assert extractor.threshold is not None
         if extractor.gallery == "train":
-            return cls(faces, extractor.threshold, manifest.split("train").dialogues, {})
-        return cls(faces, extractor.threshold, (), photos_for(Path(extractor.gallery or ""), manifest))
+            return cls(faces, extractor.rows_version, extractor.threshold, manifest.split("train").dialogues, {})
+        return cls(faces, extractor.rows_version, extractor.threshold, (), photos_for(Path(extractor.gallery or ""), manifest))
 
     @property
     def task(self) -> str:
@@ -74,7 +75,7 @@ class GalleryJob:
     def identity(self) -> str:
         train = [[self.faces.stem(d), [name_key(u.speaker) for u in d]] for d in self.train]
         photos = {name: sorted(file_digests(files).values()) for name, files in self.photos.items()}
-        return digest([SpeakerFaces.version, self.faces.folder, self.threshold, train, photos])
+        return digest([self.version, self.faces.folder, self.threshold, train, photos])
 
     @property
     def folder(self) -> str:

@@ -37,7 +37,7 @@ class Method:
         extractor = self.extractor
         return {
             "kind": extractor.kind,
-            "version": extractor.version,
+            "version": extractor.rows_version,
             "settings": extractor.fingerprinted(),
             "weights": {field: model.digest for field, model in self.models.items()},
             "precision": self.precision,

@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 from typing import get_args
 
 from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.errors import UserError
 from erc_platform.extractors.contract import Extractor
 from erc_platform.extractors.runtime import Precision
 from erc_platform.features.identity import Method
@@ -64,6 +65,12 @@ def plan(
         options = {p: Pass(method, store.missing(method, dialogues)) for p, method in methods.items()}
         if complete := [option for option in options.values() if not option.todo]:
             passes[name] = complete[0]
+        elif extractor.rows_version != extractor.version:
+            raise UserError(
+                f"features.{name}.stored_version: {store.uri} lacks version {extractor.rows_version} of it for "
+                f"{min(len(option.todo) for option in options.values())} dialogues, and this release computes only "
+                f"version {extractor.version}. Give the store, data and settings of that time, or leave the key out."
+            )
         else:
             passes[name] = options[precision() if callable(precision) and len(options) > 1 else allowed[0]]
     return list(passes.values())

@@ -72,7 +72,7 @@ class Predictor:
         gallery: Path | str | None = None,
         advance: Callable[[int], None] = lambda rows: None,
     ) -> pa.Table:
-        """A row per utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing`.
+        """A row per utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing` or `cut`.
 
         `gallery` is a folder of photos by name, or "run" if the speakers are the people that the run was trained on.
         """
@@ -116,10 +116,10 @@ class Predictor:
 
     def _method(self, name: str) -> Method:
         extractor, trained = self._features[name], self.run.record["features"][name]
-        if trained["version"] != extractor.version:
+        if trained["version"] > extractor.version:
             raise UserError(
                 f"{self.run.folder} was trained on version {trained['version']} of {extractor.kind} features, and this "
-                f"release computes version {extractor.version}. Train it again from its recipe.yaml."
+                f"release computes version {extractor.version}. Upgrade erc-platform."
             )
         extractor, models = extractor.as_fingerprinted(trained["settings"]), self.run.pretrained(name)
         bf16 = trained["precision"] == best_precision(self.device) == "bf16"
@@ -134,18 +134,21 @@ class Predictor:
                 rows[name] = [[lacking[name]] * len(dialogue) for dialogue in dialogues]
             else:
                 rows[name] = loaded[name](dialogues, rows[extractor.upstream] if extractor.upstream else ())
-        batches, missing = [], []
+        batches, by_turn = [], []
         for index, dialogue in enumerate(dialogues):
             own = {name: rows[name][index] for name in self._shapes}
             arrays = {n: padded(to_table(self._features[n], dialogue, own[n]), self._shapes[n]) for n in own}
             batches.append(to_batch(dialogue, arrays, labels=()))
-            missing += [
-                "; ".join(f"{name}: {own[name][turn].reason}" for name in own if own[name][turn].status != "ok")
-                for turn in range(len(dialogue))
-            ]
+            by_turn += [{name: own[name][turn] for name in own} for turn in range(len(dialogue))]
         shares = probabilities(self._model, batches, len(self.labels)).numpy()
         table = pa.Table.from_pylist([asdict(u) for dialogue in dialogues for u in dialogue], ABOUT)
         table = table.append_column("predicted", pa.array(np.array(self.labels, object)[shares.argmax(axis=1)]))
         for label, column in zip(self.labels, calibrated(shares, self.run.temperature).T, strict=True):
             table = table.append_column(f"p_{label}", pa.array(column))
-        return table.append_column("missing", pa.array(missing, pa.string()))
+        for title, usable in (("missing", False), ("cut", True)):
+            notes = [
+                "; ".join(f"{n}: {row.reason}" for n, row in inputs.items() if row.reason and (row.status == "ok") == usable)
+                for inputs in by_turn
+            ]
+            table = table.append_column(title, pa.array(notes, pa.string()))
+        return table

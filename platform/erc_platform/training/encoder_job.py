@@ -9,6 +9,7 @@ from typing import Any
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.digests import digest
 from erc_platform.extractors.text import Context, Pooling, Text
+from erc_platform.extractors.windows import MAX_WINDOWS
 from erc_platform.fingerprints import hashed_settings
 from erc_platform.pretrained import Pretrained
 from erc_platform.recipe import FineTuning, Recipe
@@ -26,6 +27,7 @@ class EncoderJob:
     precision: str
     manifest: Manifest
     """Train and dev alone."""
+    max_windows: int = MAX_WINDOWS
 
     @classmethod
     def of(cls, recipe: Recipe, feature: str, base: Pretrained, manifest: Manifest) -> EncoderJob:
@@ -34,8 +36,8 @@ class EncoderJob:
         context = text.context or "utterance"
         pooling = text.pooling or ("first" if context == "utterance" else "mean")
         seed = recipe.train.seed if settings.seed is None else settings.seed
-        known = manifest.without_test()
-        return cls(feature, base, context, pooling, text.max_tokens, settings, seed, recipe.compute.precision, known)
+        known, precision = manifest.without_test(), recipe.compute.precision
+        return cls(feature, base, context, pooling, text.max_tokens, settings, seed, precision, known, text.max_windows)
 
     @property
     def task(self) -> str:
@@ -46,6 +48,7 @@ class EncoderJob:
             "context": self.context,
             "pooling": self.pooling,
             "max_tokens": self.max_tokens,
+            **({} if self.max_windows == MAX_WINDOWS else {"max_windows": self.max_windows}),
             "settings": {**hashed_settings(self.settings), "seed": self.seed},
             "labels": self.manifest.labels,
         }

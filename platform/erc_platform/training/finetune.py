@@ -39,9 +39,10 @@ def _load_passages(job: EncoderJob, reader: Reader, split: str) -> list[Batch]:
     batches = []
     for dialogue in job.manifest.split(split).dialogues:
         spoken = [u for u in dialogue if u.text.strip()]
-        labels = (numbers[u.label] if u.label else UNLABELLED for u in spoken)
-        for passage in reader.passages([Turn(u.speaker, u.text) for u in spoken], job.context):
-            batches.append(passage_batch(passage, [next(labels) for _ in passage]))
+        reading = reader.read([Turn(u.speaker, u.text) for u in spoken], job.context)
+        # Each window of a long utterance has its label.
+        labels = iter(np.repeat([numbers[u.label] if u.label else UNLABELLED for u in spoken], reading.windows).tolist())
+        batches += [passage_batch(passage, [next(labels) for _ in passage]) for passage in reading.passages]
     if not (batches := [batch for batch in batches if batch.labels.max() != UNLABELLED]):
         raise UserError(f"{job.manifest.source} has no {split} row with text and a label. Set finetune=null.")
     return sorted(batches, key=_tokens)
@@ -50,7 +51,7 @@ def _load_passages(job: EncoderJob, reader: Reader, split: str) -> list[Batch]:
 def _build(job: EncoderJob, bf16: bool) -> tuple[Reader, UtteranceClassifier]:
     folder = job.base.on_this_node()
     with loading(job.feature, "text", [job.base.name]):
-        reader = Reader(folder, job.max_tokens)
+        reader = Reader(folder, job.max_tokens, job.max_windows)
         classes, frozen = len(job.manifest.labels), job.settings.frozen_layers
         return reader, UtteranceClassifier(reader.network, classes, job.pooling, frozen, bf16)
 

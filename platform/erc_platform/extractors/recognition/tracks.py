@@ -29,6 +29,7 @@ class Sample:
     """A frame that faces are looked for in."""
 
     number: int
+    time: float
     picture: np.ndarray
     shot: int = 0
     lead_up: tuple[tuple[float, np.ndarray], ...] = ()
@@ -49,7 +50,7 @@ def in_shots(frames: Iterable[Frame], every: int) -> Iterator[Sample]:
         last = thumbnail
         lead_up.append((frame.time, grey))
         if frame.number % every == 0:
-            yield Sample(frame.number, frame.picture(), shot, tuple(lead_up))
+            yield Sample(frame.number, frame.time, frame.picture(), shot, tuple(lead_up))
 
 
 def clarity(face: np.ndarray) -> float:

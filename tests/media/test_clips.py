@@ -95,20 +95,25 @@ def test_a_phones_rotation_tag_is_obeyed_as_ffmpeg_does(clip, ffmpeg, tmp_path):
     np.testing.assert_allclose(frame.astype(int), np.frombuffer(raw, np.uint8).reshape(64, 32, 3), atol=3)
 
 
-def test_the_end_of_an_hours_recording_is_cut_without_reading_its_start(ffmpeg, tmp_path, monkeypatch):
+def test_an_hours_recording_is_opened_once_and_read_only_where_it_is_cut(ffmpeg, tmp_path, monkeypatch):
     import av
 
     sources = ["-f", "lavfi", "-i", "testsrc=s=32x32:r=1:d=60", "-f", "lavfi", "-i", "sine=r=8000:d=60"]
     ffmpeg(*sources, "-c:v", "mpeg4", "-c:a", "pcm_alaw", tmp_path / "minute.mkv")
     ffmpeg("-stream_loop", 59, "-i", tmp_path / "minute.mkv", "-c", "copy", hour := tmp_path / "hour.mkv")
-    sizes, opened = [], av.open
+    sizes, files, opened = [], [], av.open
 
     class Counted(io.FileIO):
         def read(self, size):
             sizes.append(len(content := super().read(size)))
             return content
 
-    monkeypatch.setattr(av, "open", lambda path, mode, buffer_size, **options: opened(Counted(path), **options))
-    segment = Segment(str(hour), "", start=3590.5, end=3593.5)
-    assert (len(read_audio(segment, 30)), len(list(read_frames(segment, 1, 30)))) == (48_000, 3)
-    assert 0 < sum(sizes) < hour.stat().st_size / 20
+    def counting(file, mode, buffer_size=None, **options):
+        files.extend([file] * (mode == "r"))
+        return opened(Counted(file) if mode == "r" else file, mode, **options)
+
+    monkeypatch.setattr(av, "open", counting)
+    for start in (3590.5, 20.5, 1800.5):
+        segment = Segment(str(hour), "digest", start, start + 3)
+        assert (len(read_audio(segment, 30)), len(list(read_frames(segment, 1, 30)))) == (48_000, 4)
+    assert len(files) == 1 and 0 < sum(sizes) < hour.stat().st_size / 20
