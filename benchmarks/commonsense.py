@@ -62,7 +62,8 @@ def _generate(name: str, turns: list[Turn]) -> tuple[float, list[list[str]]]:
     rules = {"min_length": 0, "no_repeat_ngram_size": 0, "length_penalty": 1.0, "early_stopping": True}
     network.generation_config.update(**rules, forced_eos_token_id=None, num_beams=5, num_return_sequences=5)
     began, answers = time.perf_counter(), []
-    for prompt in (f" {event} {relation} [GEN]" for event in structure_events(turns) for relation in RELATIONS):
+    events = [event for own in structure_events(turns) for event in own.item]
+    for prompt in (f" {event} {relation} [GEN]" for event in events for relation in RELATIONS):
         output = network.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=EXTRACTOR.max_new_tokens)
         answers.append([text.strip() for text in tokenizer.batch_decode(output, skip_special_tokens=True)])
     return time.perf_counter() - began, answers

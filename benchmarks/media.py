@@ -123,7 +123,7 @@ def _script(recipe: str, data: str, store: str, out: str, utterance: Utterance, 
 
     tracker, found = Tracker(models.embedder), [faces for frame in frames for faces in models.find([frame])]
     for number, (frame, faces) in enumerate(zip(frames, found, strict=True)):
-        tracker.add(Sample(number, frame), faces[:MOST_TRACKED])
+        tracker.add(Sample(number, 0.0, frame), faces[:MOST_TRACKED])
     if tracker.tracks:
         tracker.columns(None)
     crops = []

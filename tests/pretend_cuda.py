@@ -70,6 +70,8 @@ class Card:
             "mem_get_info": lambda: (self.total - self.taken_by_others - self.allocated, self.total),
             "memory_allocated": lambda: self.allocated,
             "memory_reserved": lambda: self.allocated,
+            "get_rng_state": lambda: torch.get_rng_state(),
+            "set_rng_state": lambda state: torch.set_rng_state(state),
             "empty_cache": lambda: setattr(self, "releases", self.releases + 1),
             "set_per_process_memory_fraction": lambda fraction: setattr(self, "fraction", fraction),
             "get_per_process_memory_fraction": lambda: self.fraction,

@@ -51,6 +51,14 @@ def mirrored(location: str | Path) -> Path:
     return root
 
 
+def beside(file: Path, name: str) -> Path:
+    """The file of that name in the same folder, which for a mirrored file is the bucket's."""
+    mirror = _mirror_of(file)
+    if not mirror or file != mirror.root:
+        return file.with_name(name)
+    return mirrored(f"{mirror.uri.rpartition('/')[0]}/{name}")
+
+
 def address(path: Path) -> str:
     """The same for every job that writes there."""
     return console.aliased(str(path)) if _mirror_of(path) else str(path.resolve())

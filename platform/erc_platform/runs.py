@@ -86,14 +86,24 @@ class Run:
         }
 
 
+def seed_folders(folder: Path) -> dict[int, Path]:
+    """In the order of their seeds."""
+    named = ((path.name.removeprefix("seed-"), path) for path in folder.glob("seed-*"))
+    return dict(sorted((int(seed), path) for seed, path in named if seed.isdecimal()))
+
+
 def runs_in(folder: Path) -> list[Run]:
     """One run, or the seeds of one setting."""
+    seeds = list(seed_folders(folder).values())
     if (folder / "run.json").exists():
-        return [Run.load(folder)]
-    seeds = [path for path in folder.glob("seed-*") if path.name.removeprefix("seed-").isdecimal()]
+        run = Run.load(folder)
+        if not seeds:
+            return [run]
+        if not any(Run.load(path).record["identity"] == run.record["identity"] for path in seeds):
+            raise UserError(f"{folder} holds a run, and runs by seed with other settings. Move the seed-* folders out.")
     if not seeds:
         raise UserError(f"{folder} holds no finished run. Give the folder of a run, a sweep or a study.")
-    runs = [Run.load(path) for path in sorted(seeds, key=lambda path: int(path.name.removeprefix("seed-")))]
+    runs = list(map(Run.load, seeds))
     unseeded: dict[str, Any] = {"train": {"seed"}, "name": True, "compute": True, "search": True}
     settings = [run.recipe.model_dump(exclude=unseeded) for run in runs]
     if other := next((run for run, each in zip(runs, settings, strict=True) if each != settings[0]), None):

@@ -50,6 +50,8 @@ class Study(Section):
     seeds: PositiveInt = 5
     set: dict[str, Any] = Field(default_factory=dict)
     """For every row."""
+    set_by_corpus: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """For every row, on that corpus under any protocol."""
     reference: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """The row that the others are tested against; by default the first that is measured."""
     test_rows: dict[str, PositiveInt] = Field(default_factory=dict)
@@ -68,7 +70,7 @@ class Study(Section):
         return self
 
 
-def load_study(source: str, overrides: Sequence[str] = (), small: bool = False) -> tuple[Study, dict[str, Recipe]]:
+def load_study(source: str, overrides: Sequence[str] = (), small: bool = False, corpus: str = "") -> tuple[Study, dict[str, Recipe]]:
     """A built-in study's name or a YAML file, and each row's recipe. `small` takes built-in recipes' -small twins."""
     path = BUILT_IN.get(source.lower(), Path(source).expanduser())
     if not path.is_file():
@@ -83,13 +85,14 @@ def load_study(source: str, overrides: Sequence[str] = (), small: bool = False) 
         cause = "unknown key" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
         raise UserError(f"Study {source}: {f'{key}: ' if key else ''}{cause}.") from error
 
+    shared = [*study.set.items(), *study.set_by_corpus.get(corpus.partition("-")[0], {}).items()]
     recipes = {}
     for row in study.rows:
         if row.recipe:
             name = twin if small and (twin := f"{row.recipe.lower()}-small") in RECIPES else row.recipe
             try:
                 file = name if name.lower() in RECIPES else str(find_recipe(name, path.parent))
-                recipes[row.name] = load_recipe(file, overrides, [*study.set.items(), *row.set.items()])
+                recipes[row.name] = load_recipe(file, overrides, [*shared, *row.set.items()])
             except UserError as error:
                 raise UserError(f"Study {source}, row {row.name!r}: {error}") from error
     return study, recipes

@@ -49,5 +49,5 @@ def run_demo(out: Path) -> None:
     runs += workflows.tune(m2er, manifest, store, parent=out / "sweeps")
     show_runs(runs)
     folders = [runs[0].folder, runs[1].folder, runs[2].folder.parent.parent]
-    workflows.report(folders, [out / "report.html"], title="The demo, whose scores mean nothing")
+    workflows.report(folders, [out / "report.html"], title="The demo, whose scores mean nothing", own_folder=True)
     console.say(f"\n{CAVEAT}")

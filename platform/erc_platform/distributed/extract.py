@@ -172,11 +172,11 @@ def _receipts(
         for chain in group
         for shard in chain.shards(pool.size, bool(pool.gpus))
     ]
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars, context.max_errored_blocks, context.max_consecutive_actor_init_deaths = False, -1, 20
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     # from_items needs no read task, which actors that hold every CPU would starve.
     dataset = ray.data.from_items(orders, override_num_blocks=len(orders))
+    context = dataset.context  # Its own copy of the process's settings.
+    context.enable_progress_bars, context.max_errored_blocks, context.max_consecutive_actor_init_deaths = False, -1, 20
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         receipts = dataset.map_batches(
             ExtractFeatures,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from time import monotonic
 
 import ray
 from torch import Tensor
@@ -13,7 +12,7 @@ from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Pool
 from erc_platform.errors import UserError
 from erc_platform.gpu import claim_device
-from erc_platform.training.checkpoints import restore_latest, save_to_store
+from erc_platform.training.checkpoints import Checkpoints
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.fit import Fit
 from erc_platform.training.loop import History
@@ -46,15 +45,13 @@ def train_side_by_side(experiments: Mapping[str, Experiment], pool: Pool) -> Ite
 
 def _train(experiment: Experiment, name: str, gpu_share: float) -> Outcome:
     keep_freed_memory()
-    store, saved = experiment.store, monotonic()
+    checkpoints = Checkpoints(experiment.store, name, CHECKPOINT_SECONDS)
     try:
         fit = Fit.of(experiment, claim_device(gpu_share))
-        restore_latest(fit, store, name)
+        checkpoints.restore(fit)
         while not fit.done:
             fit.run_epoch()
-            if monotonic() - saved > CHECKPOINT_SECONDS:
-                save_to_store(fit, store, name)
-                saved = monotonic()
+            checkpoints.save_if_due(fit)
     except UserError as error:
         return error
     return fit.best, fit.history

@@ -1,4 +1,7 @@
-"""Data-parallel training on Ray Train, with a checkpoint after each epoch."""
+"""Data-parallel training on Ray Train, with a checkpoint after each epoch and by time within one.
+
+The checkpoints are the loop's own. Ray Train's list of them is rewritten in place, so a kill can leave it empty.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,9 @@ import logging
 import os
 import signal
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from threading import Thread, current_thread, main_thread
 from time import monotonic
 
@@ -27,9 +30,9 @@ from erc_platform.distributed.capacity import Pool
 from erc_platform.distributed.connect import is_embedded
 from erc_platform.distributed.rendezvous import AcrossNodes, OnOneMachine
 from erc_platform.errors import UserError, disk_is_full, is_out_of_memory
-from erc_platform.features.store import Store
 from erc_platform.gpu import claim_device
-from erc_platform.training.loop import History, Loop, read_best
+from erc_platform.training.checkpoints import Checkpoints
+from erc_platform.training.loop import History, Loop
 
 SILENCE_SECONDS = 60
 FRUITLESS_ATTEMPTS = 3
@@ -39,14 +42,15 @@ TOO_LARGE = (
 )
 Start = Callable[[torch.device], Loop]
 Tell = Callable[[str | History], None]
+"""Takes a line for the user, or after a checkpoint the history, which within an epoch is left empty."""
 
 
 def train_on_ray(
-    start: Start, store: Store, name: str, pool: Pool, on_epoch: Callable[[History], None] = lambda history: None
+    start: Start, checkpoints: Checkpoints, pool: Pool, on_epoch: Callable[[History], None] = lambda history: None
 ) -> tuple[dict[str, Tensor], History]:
-    """The best epoch's weights. Checkpoints go under `name` in the store, and the same name resumes from them.
+    """The best epoch's weights. It resumes from the checkpoints, if there are any.
 
-    After a worker or a node is lost it starts again, for as long as the attempts finish epochs.
+    After a worker or a node is lost it starts again, for as long as the attempts write checkpoints.
     """
     # By default every report() waits two seconds for the controller's next poll.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
@@ -59,13 +63,14 @@ def train_on_ray(
             console.say(news, stderr=True)
         else:
             fruitless = 0
-            on_epoch(news)
+            if news:
+                on_epoch(news)
 
     with _relayed(heard) as tell, watching_launches(pool.resource, pool.size * (pool.gpus or pool.cpus)):
         while True:
             try:
-                checkpoint = _attempt(shared, tell, store, name, pool)
-                break
+                _attempt(shared, tell, checkpoints, pool)
+                return checkpoints.best()
             except ray.train.TrainingFailedError as error:
                 for failure in getattr(error, "worker_failures", {}).values():
                     if isinstance(cause := getattr(failure, "_base_exc", failure), UserError):
@@ -75,15 +80,13 @@ def train_on_ray(
                 if (fruitless := fruitless + 1) == FRUITLESS_ATTEMPTS or disk_is_full(error):
                     raise
                 console.say("A training worker failed, so training goes on from its last checkpoint", stderr=True)
-    with checkpoint.as_directory() as folder:
-        return read_best(Path(folder))
 
 
-def _attempt(start: ray.ObjectRef, tell: Tell, store: Store, name: str, pool: Pool) -> ray.train.Checkpoint:
+def _attempt(start: ray.ObjectRef, tell: Tell, checkpoints: Checkpoints, pool: Pool) -> None:
     with tempfile.TemporaryDirectory() as folder, _own_signals():
         meeting = f"file://{folder}/rendezvous" if is_embedded() and pool.size > 1 else None
-        result = TorchTrainer(
-            lambda: _train_worker(ray.get(start), tell, meeting),
+        TorchTrainer(
+            lambda: _train_worker(ray.get(start), tell, checkpoints, meeting),
             torch_config=OnOneMachine() if meeting or pool.size == 1 else AcrossNodes(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=pool.size,
@@ -91,14 +94,11 @@ def _attempt(start: ray.ObjectRef, tell: Tell, store: Store, name: str, pool: Po
                 resources_per_worker={"CPU": pool.cpus, "GPU": pool.gpus},
             ),
             run_config=ray.train.RunConfig(
-                name=name,
-                storage_path=store.scratch,
-                storage_filesystem=store.fs,
-                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+                name=f"{checkpoints.folder.rpartition('/')[2]}-{uuid.uuid4().hex[:6]}",
+                storage_path=checkpoints.folder,
+                storage_filesystem=checkpoints.store.fs,
             ),
         ).fit()
-    assert result.checkpoint is not None
-    return result.checkpoint
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def _own_signals() -> Iterator[None]:
             signal.signal(signal.SIGINT, on_interrupt)
 
 
-def _train_worker(start: Start, tell: Tell, meeting: str | None) -> None:
+def _train_worker(start: Start, tell: Tell, checkpoints: Checkpoints, meeting: str | None) -> None:
     keep_freed_memory()
     context, device = ray.train.get_context(), get_device()
     claim_device(device.type == "cuda")
@@ -124,15 +124,15 @@ def _train_worker(start: Start, tell: Tell, meeting: str | None) -> None:
             backend, meeting, world_size=context.get_world_size(), rank=context.get_world_rank()
         )
     fit, leads = start(device), context.get_world_rank() == 0
-    if checkpoint := ray.train.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            fit.restore(Path(folder))
-        if leads:
-            tell(f"Resuming after epoch {len(fit.history)}")
+    if checkpoints.restore(fit) and leads:
+        steps = f" and {len(fit.losses)} steps" if fit.losses else ""
+        tell(f"Resuming after epoch {len(fit.history)}{steps}")
     said = monotonic()
 
     def on_step(done: int, total: int) -> None:
         nonlocal said
+        if checkpoints.save_if_due(fit) and leads:
+            tell([])
         if leads and monotonic() - said > SILENCE_SECONDS:
             said = monotonic()
             tell(f"epoch {len(fit.history) + 1}: step {done} of {total}")
@@ -140,10 +140,8 @@ def _train_worker(start: Start, tell: Tell, meeting: str | None) -> None:
     while not fit.done:
         epoch = fit.run_epoch(on_step)
         said = monotonic()
-        with tempfile.TemporaryDirectory() as folder:
-            if leads:
-                fit.save(Path(folder))
-            ray.train.report(epoch, ray.train.Checkpoint.from_directory(folder) if leads else None)
+        checkpoints.save(fit)
+        ray.train.report(epoch)
         if leads:
             tell(fit.history)
             tell(

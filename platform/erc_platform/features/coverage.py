@@ -33,6 +33,10 @@ class Coverage:
         counts = Counter(reason for where, _, reason in self.counts.elements() if reason and split in (None, where))
         return "; ".join(f"{count} {reason}" for reason, count in counts.most_common())
 
+    def cuts(self) -> Counter[str]:
+        """By reason, the rows that were not read to their end."""
+        return Counter(reason for _, status, reason in self.counts.elements() if reason and status == "ok")
+
     def require_most(self) -> None:
         """A model is never trained or scored on a modality that is mostly masked."""
         for split in SPLITS:

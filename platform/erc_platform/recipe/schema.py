@@ -87,6 +87,8 @@ class Compute(Section):
     trials_per_gpu: PositiveInt = 8
     stall_seconds: PositiveFloat = 60
     """A decoder that gives no frame for so long has hung."""
+    checkpoint_seconds: PositiveFloat = 120
+    """Between the checkpoints within a long epoch."""
     batch_size: PositiveInt | None = None
     """Items to an extractor's forward pass."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"

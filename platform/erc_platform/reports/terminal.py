@@ -59,19 +59,26 @@ def show_work(passes: Sequence[Pass], manifest: Manifest) -> None:
     console.table("Extraction still to do", ["feature", "folder", "model", "dialogues", "rows"], rows)
 
 
-def show_coverage(passes: Sequence[Pass], coverages: Sequence[Coverage], store: str) -> None:
+def show_coverage(coverages: Sequence[Coverage], computed: Counter[str], store: str) -> None:
     statuses = get_args(Status)
     rows = [
         [
-            step.method.name,
-            step.method.folder,
+            coverage.method.name,
+            coverage.method.folder,
             *(coverage.statuses()[status] for status in statuses),
-            sum(map(len, step.todo)),
+            computed[coverage.method.name],
             coverage.reasons(),
         ]
-        for step, coverage in zip(passes, coverages, strict=True)
+        for coverage in coverages
     ]
     console.table(f"Rows in {store}/features", ["feature", "folder", *statuses, "computed now", "reasons"], rows)
+
+
+def show_cuts(coverages: Sequence[Coverage]) -> None:
+    for coverage in coverages:
+        for reason, count in coverage.cuts().items():
+            where = f"{count} of {coverage.counts.total()} rows"
+            console.say(f"Not read to the end in {where}: {coverage.method.name}: {reason}", stderr=True)
 
 
 def show_runs(runs: Sequence[Run], over_seeds: bool = False) -> None:

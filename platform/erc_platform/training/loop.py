@@ -19,7 +19,7 @@ from erc_platform.errors import UserError
 from erc_platform.gpu import disable_triton
 from erc_platform.metrics import score
 from erc_platform.recipe import Schedule
-from erc_platform.training.steps import EVALUATION_BATCH, Parts, backward, probabilities, rank_and_size
+from erc_platform.training.steps import EVALUATION_BATCH, Parts, backward, gathered, probabilities, rank_and_size
 
 History = list[dict[str, Any]]
 
@@ -42,6 +42,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return {name: value.clone() for name, value in load_file(path).items()}
 
 
+def _generators(device: torch.device) -> dict[str, Any]:
+    return {"cpu": torch, **({"cuda": torch.cuda} if device.type == "cuda" else {})}
+
+
 class Loop:
     """What training a classifier and fine-tuning an encoder share. Each says how it batches, steps and is judged."""
 
@@ -62,12 +66,17 @@ class Loop:
         self.settings, self.key, self.seed, self.model, self.optimizer = settings, key, seed, model, optimizer
         self.labels, self.train, self.dev = labels, train, dev
         counts = class_counts(train, len(labels))
-        self.class_weights = class_weights(counts, settings.class_weights).to(next(model.parameters()).device)
+        self.device = next(model.parameters()).device
+        self.class_weights = class_weights(counts, settings.class_weights).to(self.device)
         if self.class_weights.is_cuda:
             disable_triton()
         self.parts = Parts()
         self.history: History = []
         self.best: dict[str, Tensor] = {}
+        self.losses: list[float] = []
+        """Of the steps so far in an unfinished epoch."""
+        self.generators: dict[str, Tensor] = {}
+        """By device type, each worker's random state at the last checkpoint within an epoch."""
 
     @property
     def done(self) -> bool:
@@ -76,14 +85,15 @@ class Loop:
 
     def run_epoch(self, on_step: Callable[[int, int], None] = lambda done, total: None) -> dict[str, Any]:
         epoch = len(self.history) + 1
-        # Randomness is a function of the seed and the epoch, so a checkpoint needs no generator's state.
+        # Randomness is a function of the seed and the epoch, so only a checkpoint within one needs a generator's state.
         random = np.random.default_rng([self.seed, epoch])
         batches = self.batches(random)
         torch.manual_seed(int(random.integers(2**62)) + rank_and_size()[0])
+        if losses := self.losses:
+            self._resume_generators()
 
         self.model.train()
-        losses = []
-        for index, batch in enumerate(batches):
+        for index, batch in list(enumerate(batches))[len(losses) :]:
             losses.append(backward(self.model, batch, self.class_weights, self.settings.focal_gamma, self.parts))
             self._require_finite(math.isfinite(losses[-1]))
             self.step(index, (epoch - 1 + (index + 0.5) / len(batches)) / self.settings.epochs)
@@ -91,6 +101,7 @@ class Loop:
 
         scores, weights = self.judge()
         self.history.append({"epoch": epoch, "loss": sum(losses) / len(losses), **scores})
+        self.losses = []
         if best_epoch(self.history)["epoch"] == epoch:
             self.best = weights
         return self.history[-1]
@@ -119,16 +130,32 @@ class Loop:
             name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items() if name not in frozen
         }
 
+    def note_generators(self) -> None:
+        """Before `save`, on every worker."""
+        kinds = _generators(self.device) if self.losses else {}
+        self.generators = {kind: gathered(module.get_rng_state(), self.device) for kind, module in kinds.items()}
+
+    def _resume_generators(self) -> None:
+        """A worker or a device that the checkpoint did not have starts from the epoch's seed."""
+        rank = rank_and_size()[0]
+        for kind, module in _generators(self.device).items():
+            if rank < len(self.generators.get(kind, ())):
+                module.set_rng_state(self.generators[kind][rank].clone())
+
     def save(self, checkpoint: Path) -> None:
         state = self.optimizer.state_dict()["state"]
         moments = {f"{index}.{name}": value.cpu() for index, entry in state.items() for name, value in entry.items()}
         save_file(self.weights(), checkpoint / "model.safetensors")
         save_file(self.best, checkpoint / "best.safetensors")
         save_file(moments, checkpoint / "optimizer.safetensors")
+        progress = {"losses": torch.tensor(self.losses, dtype=torch.float64), **self.generators}
+        save_file(progress, checkpoint / "progress.safetensors")
         (checkpoint / "history.json").write_text(json.dumps(self.history))
 
     def restore(self, checkpoint: Path) -> None:
         self.best, self.history = read_best(checkpoint)
+        self.generators = read_tensors(checkpoint / "progress.safetensors")
+        self.losses = self.generators.pop("losses").tolist()
         self.model.load_state_dict(self.model.state_dict() | load_file(checkpoint / "model.safetensors"))
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in read_tensors(checkpoint / "optimizer.safetensors").items():

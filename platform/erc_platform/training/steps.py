@@ -46,6 +46,20 @@ def _summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def on_first_worker(flag: bool, device: torch.device) -> bool:
+    """The first worker's value, on every worker."""
+    rank, size = rank_and_size()
+    return flag if size == 1 else bool(_summed(torch.tensor(int(flag and rank == 0), device=device)))
+
+
+def gathered(state: Tensor, device: torch.device) -> Tensor:
+    """Each worker's vector of bytes as a row, on every worker."""
+    rank, size = rank_and_size()
+    rows = torch.zeros(size, len(state), dtype=torch.int32)
+    rows[rank] = state
+    return _summed(rows.to(device)).to("cpu", torch.uint8)
+
+
 def _sum_in_place(tensors: Sequence[Tensor]) -> None:
     """A bucket at a time: one call for each would be slow, and one for all would need a second copy of them all."""
     ends = accumulate(tensor.numel() for tensor in tensors)

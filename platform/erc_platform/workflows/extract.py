@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from textwrap import shorten
 
@@ -20,7 +21,7 @@ from erc_platform.gpu import local_device
 from erc_platform.media import Segment
 from erc_platform.pretrained import Pretrained, locate
 from erc_platform.recipe import Compute, Recipe, dump_recipe
-from erc_platform.reports.terminal import show_coverage, show_work
+from erc_platform.reports.terminal import show_coverage, show_cuts, show_work
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.workflows.checks import capacity, check_nodes, check_store
 from erc_platform.workflows.finetune import encoder_jobs, publish
@@ -51,6 +52,8 @@ class Extraction:
     passes: Sequence[Pass]
     waiting: Mapping[str, EncoderJob | GalleryJob]
     """The features whose Weights are still to be made. They have no pass yet, and nor has what reads them."""
+    computed: Counter[str] = field(default_factory=Counter)
+    """By feature, the rows that this command has computed so far."""
 
     @classmethod
     def plan(
@@ -102,7 +105,8 @@ class Extraction:
                     self._complete()
                 names = ", ".join(job.publish(self.store))
                 console.say(f"The gallery knows {shorten(names, 200) or 'nobody'}", stderr=True)
-        return self.plan(self.recipe, self.corpus, self.store, self.names, len(self.manifest.dialogues))
+        planned = self.plan(self.recipe, self.corpus, self.store, self.names, len(self.manifest.dialogues))
+        return replace(planned, computed=self.computed)
 
     def show(self) -> None:
         console.say(dump_recipe(self.recipe))
@@ -111,14 +115,15 @@ class Extraction:
             console.say(f"Still to do for {name}: {job.task}, then extract every dialogue")
 
     def run(self, quiet_if_done: bool = False) -> list[Coverage]:
-        done = self._complete()
+        self._complete()
         coverages = [Coverage.of(step.method, self.manifest, self.store) for step in self.passes]
-        if any(step.todo for step in done) or not quiet_if_done:
-            show_coverage(done, coverages, self.store.uri)
+        if self.computed or not quiet_if_done:
+            show_coverage(coverages, self.computed, self.store.uri)
+        show_cuts(coverages)
         return coverages
 
-    def _complete(self) -> list[Pass]:
-        """Returns what was left to do: an earlier recipe, or another job, may have done some since it was planned."""
+    def _complete(self) -> None:
+        """An earlier recipe, or another job, may have done some of the work since it was planned."""
         self.store.check_writable()
         left = [Pass(step.method, self.store.missing(step.method, step.todo)) for step in self.passes]
         if work := [step for step in left if step.todo]:
@@ -130,7 +135,7 @@ class Extraction:
             from erc_platform.distributed.extract import run_passes
 
             run_passes(work, self.store, lambda: capacity(self.recipe.compute))
-        return left
+            self.computed.update({step.method.name: sum(map(len, step.todo)) for step in work})
 
 
 def _files_read(passes: Sequence[Pass]) -> list[str]:

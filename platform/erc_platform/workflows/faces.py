@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from erc_platform import console, mirrors
+from erc_platform import console
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.identity import Method
 from erc_platform.features.plan import in_order
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe
-from erc_platform.records import write_whole
 from erc_platform.reports.contact_sheet import Clip, as_page, as_picture, by_speaker
 from erc_platform.workflows.checks import check_folder
 from erc_platform.workflows.extract import Extraction
+from erc_platform.workflows.outputs import require_replaceable, write_output
 
 PAGES, PICTURES = (".html", ".htm"), (".png", ".jpg", ".jpeg")
 MOST_IN_A_PICTURE = 600
@@ -32,6 +32,7 @@ def faces(recipe: Recipe, manifest: Manifest, store: Store, out: Path, splits: l
     if suffix in PICTURES and most > MOST_IN_A_PICTURE:
         raise UserError(f"A picture holds {MOST_IN_A_PICTURE} clips at most. Lower --clips, or write .html.")
     check_folder(out.parent, "--out")
+    require_replaceable(out)
     if unknown := [split for split in splits if not manifest.split(split).dialogues]:
         raise UserError(f"--split {unknown[0]}: {manifest.source} has no such split. Choose train, dev or test.")
     read = in_order(recipe.features, recipe.inputs.video)
@@ -53,8 +54,7 @@ def faces(recipe: Recipe, manifest: Manifest, store: Store, out: Path, splits: l
     about = f"{len(shown)} of {len(clips)} clips, by {models}. A green box was chosen, and a red one was not."
     title = f"Faces that {recipe.name} reads"
     page = suffix in PAGES
-    write_whole(out, as_page(title, about, clips, shown, strips) if page else as_picture(suffix, shown, strips))
-    mirrors.publish(out)
+    write_output(out, as_page(title, about, clips, shown, strips) if page else as_picture(suffix, shown, strips))
     header, rows = by_speaker(clips)
     console.table("Coverage by speaker", header, rows[: SPEAKERS_PRINTED + 1])
     console.say(f"Wrote {out}: {about}")

@@ -75,6 +75,7 @@ def publish(job: EncoderJob, store: Store, compute: Compute) -> str:
 
 def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
     from erc_platform.distributed.train import train_on_ray
+    from erc_platform.training.checkpoints import Checkpoints
     from erc_platform.training.finetune import FineTune, write_weights
 
     pool = capacity(compute).workers()
@@ -84,12 +85,12 @@ def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
         "To use it frozen instead, set finetune=null.",
         stderr=True,
     )
-    checkpoints = f"finetune-{job.folder}"
-    weights, history = train_on_ray(partial(FineTune, job), store, checkpoints, pool)
+    checkpoints = Checkpoints(store, name := f"finetune-{job.folder}", compute.checkpoint_seconds)
+    weights, history = train_on_ray(partial(FineTune, job), checkpoints, pool)
     with tempfile.TemporaryDirectory() as folder:
         write_weights(job, weights, history, Path(folder))
         address = store.put_weights(job.folder, Path(folder))
-    store.clear_scratch(checkpoints)
+    store.clear_scratch(name)
     return address
 
 

@@ -12,16 +12,14 @@ import pyarrow.parquet as pq
 
 from erc_platform import console
 from erc_platform.errors import UserError
-from erc_platform.records import write_whole
 from erc_platform.reports.formats import csv_text
 from erc_platform.reports.systems import System
 from erc_platform.reports.timeline import as_timeline
 from erc_platform.runs import Run
 from erc_platform.workflows.checks import check_folder
+from erc_platform.workflows.outputs import require_replaceable, write_output
 
 SUFFIXES = (".csv", ".json", ".parquet", ".html", ".htm")
-OWN_MARKS = (b"label,predicted,p_", b'"predicted": ', b'<div class="lanes">')
-"""One of these is near the start of every text file that this command writes."""
 
 
 def predict(
@@ -43,9 +41,10 @@ def predict(
         table = predictor.predict(manifest, gallery, advance)
     if not any(u.speaker for u in manifest):
         console.say(f"{manifest.source} names no speaker, so all its turns were read as one person's.", stderr=True)
-    gaps = Counter(gap for cell in table["missing"].to_pylist() for gap in cell.split("; ") if gap)
-    for gap, count in gaps.items():
-        console.say(f"Masked in {count} of {len(table)} rows: {gap}", stderr=True)
+    for name, verb in (("missing", "Masked"), ("cut", "Not read to the end")):
+        notes = Counter(note for cell in table[name].to_pylist() for note in cell.split("; ") if note)
+        for note, count in notes.items():
+            console.say(f"{verb} in {count} of {len(table)} rows: {note}", stderr=True)
     if not out:
         rows = [
             [r["dialogue_id"], r["speaker"], r["text"], r["predicted"], f"{r['p_' + r['predicted']]:.2f}"]
@@ -55,7 +54,7 @@ def predict(
             f"Predicted by {predictor.run.folder}", ["dialogue", "speaker", "text", "label", "probability"], rows
         )
         return
-    write_whole(out, _encoded(table, out.suffix.lower(), predictor.run, source))
+    write_output(out, _encoded(table, out.suffix.lower(), predictor.run, source))
     console.say(f"Wrote {out}")
 
 
@@ -65,19 +64,7 @@ def _check_out(out: Path, source: Path) -> None:
     check_folder(out.parent, "--out")
     if out.exists() and source.exists() and out.samefile(source):
         raise UserError(f"--out is the input, {source}, which would be replaced. Choose another --out.")
-    if out.exists() and out.stat().st_size and not _holds_predictions(out):
-        raise UserError(f"{out} exists and was not written by `erc predict`, so it is kept. Choose another --out.")
-
-
-def _holds_predictions(path: Path) -> bool:
-    if path.suffix.lower() != ".parquet":
-        with path.open("rb") as file:
-            start = file.read(1 << 18)
-        return any(mark in start for mark in OWN_MARKS)
-    try:
-        return {"predicted", "missing"} <= set(pq.read_schema(path).names)
-    except pa.ArrowException:
-        return False
+    require_replaceable(out)
 
 
 def _encoded(table: pa.Table, suffix: str, run: Run, source: Path) -> bytes:

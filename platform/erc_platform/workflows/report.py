@@ -13,15 +13,19 @@ from erc_platform.reports.page import as_html
 from erc_platform.reports.summary import Summary
 from erc_platform.reports.systems import load_systems
 from erc_platform.workflows.checks import check_folder
+from erc_platform.workflows.outputs import require_replaceable, write_output
 
 FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".tex": as_latex, ".csv": as_csv}
 
 
-def report(sources: Sequence[Path], files: Sequence[Path], split: str = "test", title: str = "") -> None:
+def report(sources: Sequence[Path], files: Sequence[Path], split: str = "test", title: str = "", own_folder: bool = False) -> None:
+    """In a study's or the demo's `own_folder`, the files are replaced whatever they hold."""
     for file in files:
         if file.suffix.lower() not in FORMATS or file.is_dir():
             raise UserError(f"--out is {file}, but a report is a file that ends in .html, .md, .tex or .csv.")
         check_folder(file.parent, "--out")
+        if not own_folder:
+            require_replaceable(file)
     own_title, systems = load_systems(sources)
     summary = Summary.of(title or own_title, systems, split)
     scores = summary.scores_table()
@@ -29,6 +33,6 @@ def report(sources: Sequence[Path], files: Sequence[Path], split: str = "test", 
     for caveat in summary.caveats():
         console.say(caveat)
     for file in files:
-        write_whole(file, FORMATS[file.suffix.lower()](summary).encode())
+        (write_whole if own_folder else write_output)(file, FORMATS[file.suffix.lower()](summary).encode())
         mirrors.publish(file)
     console.say(f"Wrote {', '.join(map(str, files))}")

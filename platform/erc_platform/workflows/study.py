@@ -20,6 +20,7 @@ from erc_platform.studies import Study, slug
 from erc_platform.training.experiment import Experiment
 from erc_platform.workflows.checks import check_folder, results_folder
 from erc_platform.workflows.extract import Extraction
+from erc_platform.workflows.outputs import require_only
 from erc_platform.workflows.report import report
 from erc_platform.workflows.task import lacking
 from erc_platform.workflows.train import experiment_of, made_ready, plan_seeds, train_together
@@ -43,7 +44,8 @@ def study(
     data = digest([[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.text, u.label] for u in manifest])
     out = out or results_folder("studies") / f"{slug(name)}-{data[:8]}"
     check_folder(out, "--out", dry_run)
-    entries = _entries(table, manifest, _earlier_rows(mirrors.fetch(out), data))
+    require_only("a study", mirrors.fetch(out))
+    entries = _entries(table, manifest, _earlier_rows(out, data))
     plans: dict[str, list[Extraction]] = {}
     for row in _chosen(recipes, only):
         recipe = recipes[row]
@@ -74,7 +76,7 @@ def study(
         mirrors.publish(out)
         failures = train_together({at: job for at, job in work.items() if not finished_run(at, job[0].identity)})
         if len(failures) < len(work):
-            report([out], [out / file for file in REPORTS])
+            report([out], [out / file for file in REPORTS], own_folder=True)
     if failures:
         raise UserError(f"{len(failures)} of {len(work)} runs failed. The first, {failures[0]}")
 

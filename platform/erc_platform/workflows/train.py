@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -19,7 +20,7 @@ from erc_platform.features.leases import lease
 from erc_platform.features.store import Store
 from erc_platform.recipe import Recipe, override
 from erc_platform.reports.boards import FOLDER, write_board
-from erc_platform.runs import Run, finished_run, write_run
+from erc_platform.runs import Run, finished_run, seed_folders, write_run
 from erc_platform.training.experiment import Experiment
 from erc_platform.weights import Weights
 from erc_platform.workflows.checks import (
@@ -31,6 +32,7 @@ from erc_platform.workflows.checks import (
     results_folder,
 )
 from erc_platform.workflows.extract import Extraction
+from erc_platform.workflows.outputs import require_only
 from erc_platform.workflows.task import with_labels, with_media
 
 if TYPE_CHECKING:
@@ -51,6 +53,9 @@ def train(
     """Without `out`, the run goes under `parent`, in a folder named by its identity. Rerunning resumes it."""
     parent = parent or results_folder("runs")
     check_folder(out or parent, "--out", dry_run)
+    kind = "runs by seed" if seeds else "a single run"
+    if out:
+        require_only(kind, mirrors.fetch(out))
     if (recipe.compute.workers > 1 or recipe.compute.threads) and not dry_run:
         listed_capacity(recipe.compute).workers()
     extractions = plan_seeds(recipe, manifest, store, seeds or 1, dry_run)
@@ -60,9 +65,11 @@ def train(
         if not dry_run:  # The folder's name depends on the Weights.
             extractions[0] = extractions[0].with_weights()
         name = "<hash>" if extractions[0].waiting else experiment_of(extractions[0]).identity[:8]
-        out = parent / f"{recipe.name}-{name}"
-    mirrors.fetch(out)
+        out = mirrors.fetch(parent / f"{recipe.name}-{name}")
     folders = [_folder(out, extraction, seeds) for extraction in extractions]
+    for seed, folder in seed_folders(out).items() if seeds else ():
+        if folder not in folders:  # Seeds that are there already are read together with the new ones.
+            _finished(_with_seed(extractions[0], seed, dry_run), folder)
     unfinished = [folder for folder, each in zip(folders, extractions, strict=True) if not _finished(each, folder)]
     if dry_run:
         console.say(f"Runs still to train: {', '.join(map(str, unfinished)) or 'none'}")
@@ -91,10 +98,14 @@ def plan_seeds(recipe: Recipe, manifest: Manifest, store: Store, seeds: int, dry
     for key, model in first.models.items():
         if (weights := Weights.at(model.path)) and weights.kind == "finetuned":
             weights.require_unseen(manifest, key)
-    others = [override(recipe, {"train.seed": recipe.train.seed + n}) for n in range(1, seeds)]
+    return [first, *(_with_seed(first, recipe.train.seed + n, dry_run) for n in range(1, seeds))]
+
+
+def _with_seed(first: Extraction, seed: int, dry_run: bool) -> Extraction:
+    recipe = override(first.recipe, {"train.seed": seed})
     if any(settings.seed is None for settings in recipe.finetune.values()):
-        return [first, *(Extraction.plan(other, manifest, store, dry_run=dry_run) for other in others)]
-    return [first, *(replace(first, recipe=other) for other in others)]
+        return Extraction.plan(recipe, first.corpus, first.store, dry_run=dry_run)
+    return replace(first, recipe=recipe, computed=Counter())
 
 
 def experiment_of(extraction: Extraction) -> Experiment:
@@ -128,6 +139,7 @@ def run_experiment(experiment: Experiment, folder: Path, coverages: Sequence[Cov
 
     if not finished_run(folder, experiment.identity):
         from erc_platform.distributed.train import train_on_ray
+        from erc_platform.training.checkpoints import Checkpoints
         from erc_platform.training.fit import Fit
 
         store, compute = experiment.store, experiment.recipe.compute
@@ -136,7 +148,8 @@ def run_experiment(experiment: Experiment, folder: Path, coverages: Sequence[Cov
                 check_nodes(store, compute)
                 pool, start = capacity(compute).workers(), partial(Fit.of, experiment.without_test())
                 console.say(f"Training {folder} ({pool.size} on {pool.device})", stderr=True)
-                outcome = train_on_ray(start, store, checkpoints_name(experiment, folder), pool, on_epoch)
+                checkpoints = Checkpoints(store, checkpoints_name(experiment, folder), compute.checkpoint_seconds)
+                outcome = train_on_ray(start, checkpoints, pool, on_epoch)
                 return finish_run(experiment, folder, coverages, *outcome)
     console.say(f"{folder} is already finished", stderr=True)
     return Run.load(folder)

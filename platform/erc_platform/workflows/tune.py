@@ -27,6 +27,7 @@ from erc_platform.sweeps.record import PAGE, RECORD, WINNER, WINNING_RECIPE, Swe
 from erc_platform.sweeps.search import Searching, trial_count, value_at
 from erc_platform.workflows.checks import capacity, check_folder, check_nodes, results_folder
 from erc_platform.workflows.extract import Extraction
+from erc_platform.workflows.outputs import require_only
 from erc_platform.workflows.train import experiment_of, extract_for_training, made_ready, plan_seeds, train_together
 
 PAGE_SECONDS = 15
@@ -43,6 +44,8 @@ def tune(
     """Returns the winner's runs; none on a dry run. Rerunning skips finished trials, and more trials extend it."""
     parent = parent or results_folder("sweeps")
     check_folder(out or parent, "--out", dry_run)
+    if out:
+        require_only("a sweep", mirrors.fetch(out))
     recipe = _with_checked_space(recipe)
     plans = _feature_sets(recipe, manifest, store, dry_run)
     if any(extraction.waiting for extraction in plans.values()):

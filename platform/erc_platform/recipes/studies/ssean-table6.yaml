@@ -1,5 +1,10 @@
 title: "SSEAN, table 6: all modalities, on IEMOCAP"
 reference: SSEAN-Multi
+# The recipes have the paper's settings for MELD. These are its settings for IEMOCAP.
+set_by_corpus:
+  iemocap:
+    train.learning_rate: 3e-4
+    model: {text_size: 100, audio_size: 100, video_size: 100, knowledge_size: 100}
 rows:
   - name: DialogueRNN [9]
     paper:

@@ -1,6 +1,11 @@
 title: "SSEAN, table 8: ablations"
 reference: SSEAN-Uni
 test_rows: {meld: 2610}
+# The recipes have the paper's settings for MELD. These are its settings for IEMOCAP.
+set_by_corpus:
+  iemocap:
+    train.learning_rate: 3e-4
+    model: {text_size: 100, audio_size: 100, video_size: 100, knowledge_size: 100}
 rows:
   - name: No screening
     recipe: ssean-uni
