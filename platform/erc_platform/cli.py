@@ -3,11 +3,14 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
 from erc_platform.errors import UserError, disk_is_full
+
+if TYPE_CHECKING:
+    from erc_platform.corpora.manifest import Manifest
 
 DEFAULT_STORE = "erc-store"
 
@@ -22,6 +25,7 @@ Only = Annotated[list[str] | None, typer.Option(metavar="FEATURE", help="Just th
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Just the first N dialogues.")]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Data-parallel workers.")]
 Columns = Annotated[list[str] | None, typer.Option(metavar="NAME=HEADER", help="A table's own header; may repeat.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text file, such as cp1251 or gbk.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe and the work still to do.")]
 
 SETTINGS: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
@@ -80,11 +84,22 @@ def _headers(pairs: list[str] | None) -> dict[str, str]:
     return {name.strip().lower(): header.strip() for name, _, header in (pair.partition("=") for pair in pairs or [])}
 
 
+def _read(data: str, corpus: str, column: list[str] | None, encoding: str | None) -> "Manifest":
+    from erc_platform.corpora import load_corpus
+    from erc_platform.reports.terminal import show_remarks
+
+    options = {"column": _headers(column), "encoding": encoding}
+    manifest = load_corpus(data, corpus, **{name: value for name, value in options.items() if value})
+    show_remarks(manifest)
+    return manifest
+
+
 def prepare(
     corpus: Annotated[str, typer.Argument(help="The reader: meld, iemocap, meisd, or csv for a table of your own.")],
     path: Annotated[str, typer.Argument(help="The corpus's folder, or the table.")],
     out: Annotated[str, typer.Option(help="The manifest to write, a .parquet file.")],
     column: Columns = None,
+    encoding: Encoding = None,
     labels: Annotated[str | None, typer.Option(metavar="A,B,C", help="csv: the only labels, in order.")] = None,
     seed: Annotated[int | None, typer.Option(help="Draws the splits that the corpus lacks. [default: 0]")] = None,
     classes: Annotated[int | None, typer.Option(help="iemocap: 6 or 4. [default: 6]")] = None,
@@ -99,6 +114,7 @@ def prepare(
     options = {
         "column": _headers(column) or None,
         "labels": [label.strip() for label in labels.split(",") if label.strip()] if labels else None,
+        "encoding": encoding,
         "seed": seed,
         "classes": classes,
         "test_session": test_session,
@@ -115,12 +131,14 @@ def extract(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
+    column: Columns = None,
+    encoding: Encoding = None,
     only: Only = None,
     limit: Limit = None,
     dry_run: DryRun = False,
 ) -> None:
     """Extract the features that a recipe's model reads. Rerunning computes only what is missing."""
-    extract_recipes([recipe], data, overrides or [], store, corpus, only or [], limit, dry_run)
+    extract_recipes([recipe], data, overrides or [], store, corpus, only or [], limit, dry_run, column, encoding)
 
 
 def extract_recipes(
@@ -132,16 +150,17 @@ def extract_recipes(
     only: list[str],
     limit: int | None,
     dry_run: bool,
+    column: list[str] | None = None,
+    encoding: str | None = None,
 ) -> None:
     from erc_platform import workflows
-    from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipes
 
     # In `--only a b`, the second name arrives among the overrides.
     features = [name for word in [*only, *words] if "=" not in word for name in word.split(",")] if only else []
     recipes = load_recipes(names, [word for word in words if "=" in word or not only])
-    workflows.extract(recipes, load_corpus(data, corpus), Store(store), features, limit, dry_run)
+    workflows.extract(recipes, _read(data, corpus, column, encoding), Store(store), features, limit, dry_run)
 
 
 def train(
@@ -150,6 +169,8 @@ def train(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
+    column: Columns = None,
+    encoding: Encoding = None,
     out: Annotated[str | None, typer.Option(help="The run's folder. [default: runs/<recipe>-<hash>]")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Train N seeds, into seed-<n>.")] = None,
     workers: Workers = None,
@@ -157,14 +178,14 @@ def train(
 ) -> None:
     """Extract what is missing, then train. The epoch is chosen on dev. Rerunning resumes."""
     from erc_platform import workflows
-    from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
     from erc_platform.reports.terminal import show_runs
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
     show_runs(
-        workflows.train(settings, load_corpus(data, corpus), Store(store), _place(out), seeds, dry_run), over_seeds=True
+        workflows.train(settings, _read(data, corpus, column, encoding), Store(store), _place(out), seeds, dry_run),
+        over_seeds=True,
     )
 
 
@@ -174,18 +195,19 @@ def finetune(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
+    column: Columns = None,
+    encoding: Encoding = None,
     out: Annotated[str | None, typer.Option(help="A folder for a copy of the Weights, besides the store's.")] = None,
     workers: Workers = None,
     dry_run: DryRun = False,
 ) -> None:
     """Fine-tune a recipe's text encoder on the train split, and publish it as Weights. Rerunning resumes."""
     from erc_platform import workflows
-    from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
 
     settings = load_recipe(recipe, [*(overrides or []), *([f"compute.workers={workers}"] if workers else [])])
-    workflows.finetune(settings, load_corpus(data, corpus), Store(store), _place(out), dry_run)
+    workflows.finetune(settings, _read(data, corpus, column, encoding), Store(store), _place(out), dry_run)
 
 
 def tune(
@@ -194,6 +216,8 @@ def tune(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
+    column: Columns = None,
+    encoding: Encoding = None,
     out: Annotated[str | None, typer.Option(help="The sweep's folder. [default: sweeps/<recipe>-<hash>]")] = None,
     trials: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many settings to try.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="For the winner. [default: 3]")] = None,
@@ -201,14 +225,16 @@ def tune(
 ) -> None:
     """Search the recipe's space on dev; only the winner is scored on test."""
     from erc_platform import workflows
-    from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
     from erc_platform.reports.terminal import show_runs
 
     options = [f"search.{name}={value}" for name, value in (("trials", trials), ("seeds", seeds)) if value]
     settings = load_recipe(recipe, [*(overrides or []), *options])
-    show_runs(workflows.tune(settings, load_corpus(data, corpus), Store(store), _place(out), dry_run), over_seeds=True)
+    show_runs(
+        workflows.tune(settings, _read(data, corpus, column, encoding), Store(store), _place(out), dry_run),
+        over_seeds=True,
+    )
 
 
 def study(
@@ -217,6 +243,8 @@ def study(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
+    column: Columns = None,
+    encoding: Encoding = None,
     out: Annotated[str | None, typer.Option(help="The study's folder. [default: studies/<name>-<hash>]")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Instead of the study's number.")] = None,
     small: Annotated[bool, typer.Option("--small", help="Use the -small twins of the built-in recipes.")] = False,
@@ -225,15 +253,13 @@ def study(
 ) -> None:
     """Train a table's rows over seeds, and write it beside the paper's figures. Rerunning skips what is finished."""
     from erc_platform import workflows
-    from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.studies import load_study
 
-    table, recipes = load_study(name, overrides or [], small)
+    manifest = _read(data, corpus, column, encoding)
+    table, recipes = load_study(name, overrides or [], small, manifest.corpus)
     stem = Path(name).stem + "-small" * small
-    workflows.study(
-        table, recipes, load_corpus(data, corpus), Store(store), stem, _place(out), seeds, only or [], dry_run
-    )
+    workflows.study(table, recipes, manifest, Store(store), stem, _place(out), seeds, only or [], dry_run)
 
 
 def faces(
@@ -243,18 +269,24 @@ def faces(
     overrides: Overrides = None,
     store: StoreUri = DEFAULT_STORE,
     corpus: Corpus = "meld",
+    column: Columns = None,
+    encoding: Encoding = None,
     split: Annotated[list[str] | None, typer.Option(help="Just this split; may be repeated.")] = None,
     clips: Annotated[int, typer.Option(min=1, metavar="N", help="How many to show, evenly spread.")] = 400,
 ) -> None:
     """Write a contact sheet of the faces found and chosen, and print the coverage by speaker."""
     from erc_platform import workflows
-    from erc_platform.corpora import load_corpus
     from erc_platform.features.store import Store
     from erc_platform.recipe import load_recipe
 
     splits = [name.lower() for name in split or []]
     workflows.faces(
-        load_recipe(recipe, overrides or []), load_corpus(data, corpus), Store(store), _place(out), splits, clips
+        load_recipe(recipe, overrides or []),
+        _read(data, corpus, column, encoding),
+        Store(store),
+        _place(out),
+        splits,
+        clips,
     )
 
 
@@ -276,6 +308,7 @@ def predict(
     subtitles: Annotated[Path | None, typer.Option(help="WebVTT or SRT. [default: beside the recording]")] = None,
     corpus: Annotated[str | None, typer.Option(help="The reader, if INPUT is a whole corpus.")] = None,
     column: Columns = None,
+    encoding: Encoding = None,
     gallery: Annotated[
         str | None,
         typer.Option(metavar="FOLDER|run", help="Photos by name, or `run` for the people it was trained on."),
@@ -284,7 +317,7 @@ def predict(
     """Label a conversation with a trained run. It needs neither Ray nor the store."""
     from erc_platform import workflows
 
-    workflows.predict(run, source, out, subtitles, corpus, _headers(column), gallery)
+    workflows.predict(run, source, out, subtitles, corpus, _headers(column), gallery, encoding)
 
 
 def doctor(recipe: RecipeName, overrides: Overrides = None) -> None:

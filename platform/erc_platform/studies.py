@@ -70,7 +70,9 @@ class Study(Section):
         return self
 
 
-def load_study(source: str, overrides: Sequence[str] = (), small: bool = False, corpus: str = "") -> tuple[Study, dict[str, Recipe]]:
+def load_study(
+    source: str, overrides: Sequence[str] = (), small: bool = False, corpus: str = ""
+) -> tuple[Study, dict[str, Recipe]]:
     """A built-in study's name or a YAML file, and each row's recipe. `small` takes built-in recipes' -small twins."""
     path = BUILT_IN.get(source.lower(), Path(source).expanduser())
     if not path.is_file():

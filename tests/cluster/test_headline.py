@@ -219,7 +219,7 @@ def test_killing_one_of_two_training_workers_changes_no_weight(site, job, overri
 
     def kill_once():
         time.sleep(0.05)
-        if not killed and len(list(site.folder.glob("erc-store/scratch/train-*/checkpoint_2*"))) > 1:
+        if not killed and any(site.folder.glob("erc-store/scratch/train-*/after-*/whole")):
             (_,), (victim,) = map(training_workers, site.workers)
             victim.kill()
             killed.append(victim)

@@ -41,7 +41,7 @@ PARAGRAPHS = [
 
 
 def test_the_reply_is_added_only_when_the_speaker_changes():
-    assert structure_events(TURNS) == EVENTS
+    assert [event for events in structure_events(TURNS) for event in events.item] == EVENTS
 
 
 @pytest.mark.parametrize(

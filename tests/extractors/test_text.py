@@ -48,7 +48,7 @@ def test_in_dialogue_context_an_utterance_is_the_mean_of_its_tokens_in_one_seque
 def test_a_long_dialogue_is_cut_between_turns_into_passages_that_fit(models, seed):
     draw, reader = random.Random(seed), Reader(models / "roberta", max_tokens=256)
     turns = [Turn("A", "</s>" + "x" * draw.choice([1, 20, 90, 900])) for _ in range(draw.randint(20, 200))]
-    passages = reader.passages(turns, "dialogue")
+    passages = reader.read(turns, "dialogue").passages
     sequences = [[token for utterance in passage for token in utterance] for passage in passages]
     assert sum(map(len, passages)) == len(turns) and 1 < len(passages) < len(turns) / 2
     for passage, ids in zip(passages, sequences, strict=True):

@@ -1,4 +1,4 @@
-"""Files that are unusual in one way each. Their sound is a tone that rises by 100 Hz a second, and so tells its time."""
+"""Files that are unusual in one way each. Their sound is a tone that rises by 100 Hz a second, to tell the time."""
 
 import struct
 
@@ -45,7 +45,9 @@ def test_joined_files_play_one_after_the_other(ffmpeg, tmp_path, suffix, codecs)
 def test_a_bad_packet_is_skipped_and_a_segment_of_them_is_unreadable(ffmpeg, tmp_path):
     import av
 
-    ffmpeg(*lavfi(rising(300, 6), "testsrc=s=32x32:r=10:d=6"), "-c:v", "mjpeg", "-c:a", "flac", path := tmp_path / "a.mkv")
+    ffmpeg(
+        *lavfi(rising(300, 6), "testsrc=s=32x32:r=10:d=6"), "-c:v", "mjpeg", "-c:a", "flac", path := tmp_path / "a.mkv"
+    )
     content = bytearray(path.read_bytes())
     with av.open(path) as container:
         for packet in container.demux():

@@ -54,7 +54,9 @@ def from_the_start(ffmpeg, path, video):
     """The sound, the frames' times and the frames."""
     with av.open(path) as file:
         origin, frames = (file.start_time or 0) / 1e6, file.decode(video=0) if video else ()
-        times = [float(f.best_effort_timestamp * f.time_base) - origin for f in frames if f.best_effort_timestamp is not None]
+        times = [
+            float(f.best_effort_timestamp * f.time_base) - origin for f in frames if f.best_effort_timestamp is not None
+        ]
     placed = f"asetpts=PTS-{origin}/TB,aresample=async=1:min_hard_comp=0.04:first_pts=0"
     raw = ffmpeg("-copyts", "-i", path, "-af", placed, "-ac", 1, "-ar", SAMPLE_RATE, "-f", "s16le", "-")
     sound = np.frombuffer(raw, np.int16) / 32768
@@ -104,7 +106,9 @@ def test_a_segment_is_that_part_of_a_decode_from_the_start(ffmpeg, tmp_path, suf
     assert duration(str(path)) == pytest.approx(max(len(sound) / SAMPLE_RATE, times[-1] if video else 0), abs=0.15)
     segments = []
     for start in [0, *(round(draw.uniform(0, SECONDS - 1), draw.choice([0, 3])) for _ in range(14))]:
-        segments.append(segment := Segment(str(path), "digest", start, min(start + draw.uniform(0.3, 3), SECONDS - 0.2)))
+        segments.append(
+            segment := Segment(str(path), "digest", start, min(start + draw.uniform(0.3, 3), SECONDS - 0.2))
+        )
         assert_same_sound(segment, sound)
         if video:
             assert_same_frames(segment, times, pictures)

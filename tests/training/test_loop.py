@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import f1_score
 
 from erc_platform.training import steps
-from erc_platform.training.checkpoints import restore_latest, save_to_store
+from erc_platform.training.checkpoints import Checkpoints
 from erc_platform.training.data import load_split
 from erc_platform.training.evaluation import evaluate
 from erc_platform.training.fit import Fit
@@ -70,17 +70,16 @@ def test_a_seed_repeats_exactly(start, model):
 
 
 def test_only_the_latest_whole_checkpoint_in_the_store_is_restored(start, store, tmp_path):
-    _, first = start()
-    restore_latest(first, store, "run")
+    (_, first), checkpoints = start(), Checkpoints(store, "run")
+    assert not checkpoints.restore(first)
     for _ in range(2):
         first.run_epoch()
-        save_to_store(first, store, "run")
-    folder = tmp_path / "store" / "scratch" / "run"
-    assert [path.name for path in folder.iterdir()] == ["epoch-000002"]
-    (folder / "epoch-000003").mkdir()
-    (folder / "epoch-000003" / "history.json").write_text("[")
+        checkpoints.save(first)
+    (latest,) = (tmp_path / "store" / "scratch" / "run").iterdir()
+    (partial := latest.with_name(latest.name.replace("2", "3"))).mkdir()
+    (partial / "history.json").write_text("[")
     _, second = start()
-    restore_latest(second, store, "run")
+    assert checkpoints.restore(second) and checkpoints.best()[1] == first.history
     assert len(second.history) == 2 and finish(second).history == finish(first).history
 
 

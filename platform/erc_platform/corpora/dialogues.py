@@ -37,6 +37,8 @@ class Utterance:
     """A choice that the reader made for this row."""
     audio_is_cut: bool | None = None
     """The audio file is this utterance's alone, so the times are the video's."""
+    stated_seconds: float | None = None
+    """How long the corpus says that this row's own clip lasts."""
 
     def segment(self, medium: str) -> Segment | None:
         """This row's "audio" or "video"; None when it has no file. Needs `Manifest.with_digests`."""

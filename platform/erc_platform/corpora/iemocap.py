@@ -11,8 +11,8 @@ from collections import Counter
 
 from erc_platform.corpora.dialogues import Utterance, group_dialogues
 from erc_platform.corpora.manifest import Manifest
-from erc_platform.corpora.splits import draw_splits
-from erc_platform.corpora.table import read_text
+from erc_platform.corpora.splits import draw_by_id
+from erc_platform.corpora.text_file import read_text
 from erc_platform.errors import UserError
 from erc_platform.locations import Location
 
@@ -43,7 +43,7 @@ def read_iemocap(path: Location, classes: int = 6, test_session: int = 5, seed: 
             "Give the unpacked IEMOCAP_full_release folder, with all five sessions."
         )
     others = [file.stem for session in SESSIONS if session != test_session for file in files[session]]
-    splits = draw_splits(others, {"dev": DEV_SHARE}, seed)
+    splits = draw_by_id(others, {"dev": DEV_SHARE}, seed)
     utterances = [
         utterance
         for session in SESSIONS
@@ -60,8 +60,8 @@ def read_iemocap(path: Location, classes: int = 6, test_session: int = 5, seed: 
 def _read_dialogue(file: Location, split: str, labels: dict[str, str]) -> list[Utterance]:
     name, session = file.stem, file.parent.parent.parent
     transcript = session / "dialog" / "transcriptions" / file.name
-    texts = dict(TRANSCRIPT_LINE.findall(read_text(transcript)))
-    if not (lines := sorted(LABEL_LINE.findall(read_text(file)), key=lambda line: (float(line[0]), line[2]))):
+    texts = dict(TRANSCRIPT_LINE.findall(read_text(transcript).content))
+    if not (lines := sorted(LABEL_LINE.findall(read_text(file).content), key=lambda line: (float(line[0]), line[2]))):
         raise UserError(f"{file} has no label line. Unpack IEMOCAP again.")
     if twice := [key for key, count in Counter(line[2] for line in lines).items() if count > 1]:
         raise UserError(f"{file} labels {twice[0]} twice. Keep one.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance
 from erc_platform.digests import file_digests
@@ -25,7 +25,7 @@ class Manifest:
     corpus: str
     labels: tuple[str, ...]
     dialogues: tuple[Dialogue, ...]
-    remarks: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = field(default=(), compare=False)
     """What the reader noticed about the corpus as a whole."""
     protocol: str = ""
     """What a result must say about its splits and labels, if the corpus has no standard ones."""

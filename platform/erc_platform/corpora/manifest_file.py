@@ -40,13 +40,14 @@ SCHEMA = pa.schema(
         "video_digest": pa.string(),
         "note": pa.string(),
         "audio_is_cut": pa.bool_(),
+        "stated_seconds": pa.float64(),
     }
 )
 
 
 def write_manifest(manifest: Manifest, path: Path) -> None:
     about = {"corpus": manifest.corpus, "labels": manifest.labels, "protocol": manifest.protocol}
-    metadata = {"format_version": FORMAT_VERSION, **about}
+    metadata = {"format_version": FORMAT_VERSION, **about, "remarks": manifest.remarks}
     table = pa.Table.from_pylist(
         [asdict(u) for u in manifest], SCHEMA.with_metadata({METADATA_KEY: json.dumps(metadata)})
     )
@@ -78,7 +79,15 @@ def read_manifest(path: Location) -> Manifest:
             if count > 1:
                 raise UserError(f"{where} has {count} rows with {column} {value}. Keep one.")
     corpus, protocol = metadata.get("corpus", "manifest"), metadata.get("protocol", "")
-    return Manifest(str(path), corpus, tuple(labels), dialogues, protocol=protocol)
+    return Manifest(str(path), corpus, tuple(labels), dialogues, tuple(metadata.get("remarks", ())), protocol)
+
+
+def is_as_written(path: Path) -> bool:
+    """Whether it is a manifest that no other program has saved since, which drops the metadata."""
+    try:
+        return METADATA_KEY in ((schema := pq.read_schema(path)).metadata or {}) and set(REQUIRED) <= set(schema.names)
+    except (pa.ArrowException, OSError):
+        return False
 
 
 def _rows(file: pq.ParquetFile) -> Iterator[dict[str, Any]]:

@@ -10,13 +10,13 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from erc_platform.corpora.dialogues import Utterance, group_dialogues
 from erc_platform.corpora.manifest import SPLITS, Manifest
-from erc_platform.corpora.table import read_table
+from erc_platform.corpora.tables import read_table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
 from erc_platform.locations import Location
@@ -45,7 +45,7 @@ class Row:
     seconds: float | None
 
 
-def read_meld(path: Location, plain_names: bool = False) -> Manifest:
+def read_meld(path: Location, plain_names: bool = False, encoding: str | None = None) -> Manifest:
     """`plain_names` keeps every test clip's plain name, as published results do, even where it is the wrong cut."""
     if path.is_file():
         if path.name.lower().endswith(ARCHIVES):
@@ -58,15 +58,16 @@ def read_meld(path: Location, plain_names: bool = False) -> Manifest:
     archives = [entry for entry in found if entry.name.lower().endswith(ARCHIVES)]
 
     utterances: list[Utterance] = []
-    remarks = []
+    remarks: list[str] = []
     for split in SPLITS:
         name = f"{split}_sent_emo.csv"
         tables = [entry for entry in found if entry.name.lower() == name]
         if not tables:
             remedy = f"{archives[0]} is still packed. {UNPACK}" if archives else "Give the folder that holds MELD."
             raise UserError(f"{path} has no {name}, here or in its subfolders. {remedy}")
-        rows = _read_rows(tables[0])
-        if other := next((table for table in tables[1:] if _read_rows(table) != rows), None):
+        rows, on_text = _read_rows(tables[0], encoding)
+        remarks += on_text
+        if other := next((table for table in tables[1:] if _read_rows(table, encoding)[0] != rows), None):
             raise UserError(f"{tables[0]} and {other} differ. Give the folder of one copy of MELD.")
 
         folders = [entry for entry in found if entry.name.lower() == CLIP_FOLDERS[split] and entry.is_dir()]
@@ -96,6 +97,7 @@ def read_meld(path: Location, plain_names: bool = False) -> Manifest:
                     audio_path=clip,
                     video_path=clip,
                     note=note,
+                    stated_seconds=row.seconds,
                 )
             )
             turns[row.dialogue] += 1
@@ -114,12 +116,13 @@ def _entries(folder: Location, depth: int) -> Iterator[Location]:
                 yield from _entries(entry, depth - 1)
 
 
-def _read_rows(path: Location) -> list[Row]:
-    """In order of their ids: the ids have gaps, and the times overlap."""
+def _read_rows(path: Location, encoding: str | None) -> tuple[list[Row], Sequence[str]]:
+    """In order of their ids: the ids have gaps, and the times overlap. Also returns remarks."""
     rows = []
     lines: dict[tuple[int, int], int] = {}
     columns = ("Utterance", "Speaker", "Emotion", "Dialogue_ID", "Utterance_ID")
-    for line, cells in read_table(path, columns, optional=("StartTime", "EndTime")):
+    table = read_table(path, columns, optional=("StartTime", "EndTime"), encoding=encoding)
+    for line, cells in table.rows.items():
         where = f"{path}, line {line}"
         key = dialogue, utterance = _id(cells, "Dialogue_ID", where), _id(cells, "Utterance_ID", where)
         if key in lines:
@@ -133,7 +136,7 @@ def _read_rows(path: Location) -> list[Row]:
         length = None if start is None or end is None else end - start
         speaker, text = cells["Speaker"].translate(REPAIRS), cells["Utterance"].translate(REPAIRS)
         rows.append(Row(dialogue, utterance, speaker, text, label, length))
-    return sorted(rows, key=lambda row: (row.dialogue, row.utterance))
+    return sorted(rows, key=lambda row: (row.dialogue, row.utterance)), table.remarks
 
 
 def _id(cells: dict[str, str], column: str, where: str) -> int:

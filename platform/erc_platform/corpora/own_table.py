@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path, PureWindowsPath
 
-from erc_platform.corpora.dialogues import Utterance, group_dialogues
+from erc_platform.corpora.dialogues import Dialogue, Utterance, group_dialogues
 from erc_platform.corpora.manifest import MEDIA, Manifest
-from erc_platform.corpora.splits import draw_splits
-from erc_platform.corpora.table import plain_name, read_table
+from erc_platform.corpora.own_columns import Rows, on_lines, read_columns, seconds_in_unit, some
+from erc_platform.corpora.spelling import commonest, folded
+from erc_platform.corpora.splits import draw_splits, with_splits
+from erc_platform.corpora.tables import Table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
 from erc_platform.locations import Location, beside, is_uri, located
 from erc_platform.media import Unreadable, duration
 
-REQUIRED = ("dialogue_id", "text")
-COLUMNS = (*REQUIRED, "utterance_id", "speaker", "label", "split", "audio", "video", "start", "end")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("dev", "development", "val", "valid", "validation"), "dev"),
@@ -27,48 +28,52 @@ SPLIT_NAMES = {
 }
 HELD_OUT = 0.1
 MAX_LABELS = 100
-EXAMPLES = 5
 CLIPS_TRIED = 20
 SLACK_SECONDS = 0.5
 
-Rows = Mapping[int, Mapping[str, str]]
-"""Cells by line number."""
-
 
 def read_own_table(
-    path: Location, column: Mapping[str, str] | None = None, labels: Sequence[str] = (), seed: int = 0
+    path: Location,
+    column: Mapping[str, str] | None = None,
+    labels: Sequence[str] = (),
+    seed: int = 0,
+    encoding: str | None = None,
+    draws_splits: bool = True,
 ) -> Manifest:
-    """`column` gives the file's own header for any of COLUMNS, or "" to ignore one. `seed` draws missing splits."""
-    rows, present = _read_rows(path, column or {})
-    dialogues = _lines_by(rows, lambda row: row["dialogue_id"])
-    if "" in dialogues:
-        raise UserError(f"{path}, {_lines(dialogues[''])}: dialogue_id is empty. Fill it in on every row.")
-    if "utterance_id" in present:
+    """`column` gives the file's own header for any column, or "" to ignore one.
+
+    `seed` draws missing splits. A table that is only to be labelled needs none.
+    """
+    table = read_columns(path, column or {}, labels, encoding)
+    rows, lines_by_dialogue = table.rows, _dialogue_lines(path, table.rows)
+    if "utterance_id" in table.headers:
         _check_ids(path, rows)
-    found = _lines_by(rows, lambda row: row["label"].casefold())
+    _check_shared_files(path, table)
+    found = _lines_by(rows, lambda row: folded(row["label"]))
     found.pop("", None)
     names = _label_names(path, rows, found, labels)
-    splits, protocol = _splits(path, rows, dialogues, seed)
+    splits = _given_splits(path, rows, lines_by_dialogue)
     if not labels:
         _check_trained(path, rows, found)
-    speakers = _spellings(row["speaker"] for row in rows.values())
+    speakers = commonest(row["speaker"] for row in rows.values())
     uses = Counter(cell for row in rows.values() for cell in {row["audio"], row["video"]} if cell)
+    units = [seconds_in_unit(table.headers.get(name, "")) for name in ("start", "end")]
 
     utterances = []
-    for name, lines in dialogues.items():
-        times = {line: _times(f"{path}, line {line}", rows[line]) for line in lines}
+    for name, lines in lines_by_dialogue.items():
+        times = {line: _times(f"{path}, line {line}", rows[line], units) for line in lines}
         for turn, line in enumerate(_in_order(rows, times)):
             row = rows[line]
             video = _media(path, row["video"])
             utterances.append(
                 Utterance(
-                    split=splits[name],
+                    split=splits.get(name, "test"),
                     dialogue_id=name,
                     utterance_id=row["utterance_id"] or str(turn),
                     turn=turn,
-                    speaker=speakers[row["speaker"].casefold()],
+                    speaker=speakers[folded(row["speaker"])],
                     text=row["text"],
-                    label=names.get(row["label"].casefold()),
+                    label=names.get(folded(row["label"])),
                     audio_path=_media(path, row["audio"]) or video,
                     video_path=video,
                     start=times[line][0],
@@ -77,32 +82,23 @@ def read_own_table(
                 )
             )
     _check_times_fit(path, utterances)
-    remarks = [
-        f"There is no {name} column. If it has another header, give --column {name}=HEADER."
-        for name in ("speaker", "label")
-        if name not in present and name not in (column or {})
-    ]
+    remarks = list(table.remarks)
     remarks += [
-        f"The label {label!r} is on {_lines(lines)} alone. Is it misspelt?"
+        f"There is no {name} column, so {effect}. If it has another header, give --column {name}=HEADER."
+        for name, effect in (("speaker", "every turn is one person's"), ("label", "no row is scored"))
+        if name not in table.headers and name not in (column or {}) and draws_splits
+    ]
+    dialogues, protocol, on_splits = group_dialogues(utterances), "", list[str]()
+    if draws_splits and "dev" not in splits.values():
+        drawn, protocol, on_splits = _drawn_splits(dialogues, bool(splits), seed)
+        dialogues = group_dialogues(with_splits(dialogues, drawn))
+    remarks += [
+        f"The label {label!r} is on {on_lines(lines)} alone. Is it misspelt?"
         for label, lines in found.items()
         if len(lines) == 1 and not labels
     ]
-    return Manifest(str(path), "csv", tuple(names.values()), group_dialogues(utterances), tuple(remarks), protocol)
-
-
-def _read_rows(path: Location, mapped: Mapping[str, str]) -> tuple[Rows, set[str]]:
-    """Every row has all of COLUMNS. Also returns those that the file has."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Give the table's own file.")
-    if unknown := [name for name in mapped if name not in COLUMNS or (name in REQUIRED and not mapped[name])]:
-        raise UserError(f"--column {unknown[0]}={mapped[unknown[0]]} is not NAME=HEADER for {', '.join(COLUMNS)}.")
-    taken = set(map(plain_name, mapped.values()))
-    headers = {name: name for name in COLUMNS if name in REQUIRED or plain_name(name) not in taken} | dict(mapped)
-    required = [header for name, header in headers.items() if header and (name in REQUIRED or name in mapped)]
-    optional = [header for header in headers.values() if header and header not in required]
-    table = read_table(path, required, optional, remedy="Name other headers with --column NAME=HEADER.")
-    rows = {line: {name: cells.get(headers.get(name, ""), "") for name in COLUMNS} for line, cells in table}
-    return rows, {name for name, header in headers.items() if header in table[0][1]}
+    remarks += on_splits
+    return Manifest(str(path), "csv", tuple(names.values()), dialogues, tuple(remarks), protocol)
 
 
 def _lines_by(rows: Rows, key: Callable[[Mapping[str, str]], str]) -> dict[str, list[int]]:
@@ -112,32 +108,54 @@ def _lines_by(rows: Rows, key: Callable[[Mapping[str, str]], str]) -> dict[str, 
     return dict(groups)
 
 
-def _some(items: Sequence[object], separator: str = ", ") -> str:
-    return separator.join(map(str, items[:EXAMPLES])) + (
-        f" and {len(items) - EXAMPLES} more" if items[EXAMPLES:] else ""
-    )
+def _dialogue_lines(path: Location, rows: Rows) -> dict[str, list[int]]:
+    dialogues, first_spelling = _lines_by(rows, lambda row: row["dialogue_id"]), dict[str, str]()
+    if "" in dialogues:
+        raise UserError(f"{path}, {on_lines(dialogues[''])}: dialogue_id is empty. Fill it in on every row.")
+    for name, lines in dialogues.items():
+        if (other := first_spelling.setdefault(folded(name), name)) != name:
+            raise UserError(
+                f"{path}: dialogue_id is {other!r} on {on_lines(dialogues[other])}, and {name!r} on {on_lines(lines)}. "
+                "Spell them alike if they are one dialogue, and otherwise give one another id."
+            )
+    return dialogues
 
 
-def _lines(lines: Sequence[int]) -> str:
-    return f"line{'s' * (len(lines) > 1)} {_some(lines)}"
+def _check_shared_files(path: Location, table: Table) -> None:
+    """Rows with no times would each read the whole recording. Only a line that is repeated may share its clip."""
+    rows = table.rows
+    for medium in MEDIA:
+        for file, lines in _lines_by(rows, itemgetter(medium)).items():
+            untimed = [line for line in lines if not rows[line]["start"] and not rows[line]["end"]]
+            if not (file and untimed and lines[1:]):
+                continue
+            texts, dialogues = ({rows[line][name] for line in lines} for name in ("text", "dialogue_id"))
+            if texts == {""} or len(texts) > 1 or len(dialogues) < len(lines):
+                unused = f" These columns are not used: {', '.join(table.unused)}." if table.unused else ""
+                raise UserError(
+                    f"{path}: {len(lines)} rows share {file}, and there are no times on {on_lines(untimed)}.{unused} "
+                    "Give each row a start and an end, name their columns with --column start=HEADER "
+                    f"--column end=HEADER, or ignore the files with --column {medium}=."
+                )
 
 
 def _check_ids(path: Location, rows: Rows) -> None:
     if empty := [line for line, row in rows.items() if not row["utterance_id"]]:
-        raise UserError(f"{path}, {_lines(empty)}: utterance_id is empty. Fill it in, or delete the column.")
+        raise UserError(f"{path}, {on_lines(empty)}: utterance_id is empty. Fill it in, or delete the column.")
     groups = _lines_by(rows, lambda row: f"dialogue {row['dialogue_id']!r}, utterance {row['utterance_id']!r}")
-    if twice := [f"{key} is on {_lines(lines)}" for key, lines in groups.items() if len(lines) > 1]:
-        raise UserError(f"{path}: {_some(twice, '; ')}. Give each row its own utterance_id.")
+    if twice := [f"{key} is on {on_lines(lines)}" for key, lines in groups.items() if len(lines) > 1]:
+        raise UserError(
+            f"{path}: {some(twice, '; ')}. Give each row its own utterance_id, or give --column utterance_id=."
+        )
 
 
 def _label_names(path: Location, rows: Rows, found: Mapping[str, list[int]], given: Sequence[str]) -> dict[str, str]:
     """The labels in order, by their folded form. `found` has the lines of each that occurs."""
-    names = {label.casefold(): label for label in given} or {
-        label: rows[found[label][0]]["label"].lower() for label in sorted(found)
-    }
-    if unknown := [f"{label!r} on {_lines(lines)}" for label, lines in found.items() if label not in names]:
+    spellings = commonest(row["label"].lower() for row in rows.values())
+    names = {folded(label): label for label in given} or {label: spellings[label] for label in sorted(found)}
+    if unknown := [f"{label!r} on {on_lines(lines)}" for label, lines in found.items() if label not in names]:
         raise UserError(
-            f"{path} has unknown labels: {_some(unknown, '; ')}. The labels are {', '.join(given)}. "
+            f"{path} has unknown labels: {some(unknown, '; ')}. The labels are {', '.join(given)}. "
             "Mend or empty those cells, or ignore the column with --column label=."
         )
     if len(names) > MAX_LABELS:
@@ -148,21 +166,19 @@ def _label_names(path: Location, rows: Rows, found: Mapping[str, list[int]], giv
 def _check_trained(path: Location, rows: Rows, found: Mapping[str, list[int]]) -> None:
     """In the user's own splits, a label that train lacks is most likely misspelt."""
     train = {row["dialogue_id"] for row in rows.values() if SPLIT_NAMES.get(row["split"].casefold()) == "train"}
-    trained = {row["label"].casefold() for row in rows.values() if row["dialogue_id"] in train} - {""}
-    unknown = [f"{label!r} on {_lines(lines)}" for label, lines in found.items() if label not in trained]
+    trained = {folded(row["label"]) for row in rows.values() if row["dialogue_id"] in train} - {""}
+    unknown = [f"{label!r} on {on_lines(lines)}" for label, lines in found.items() if label not in trained]
     if trained and unknown:
         raise UserError(
-            f"{path} has labels that no train row has: {_some(unknown, '; ')}. "
+            f"{path} has labels that no train row has: {some(unknown, '; ')}. "
             "Mend them, or list every label with `erc prepare --labels`."
         )
 
 
-def _splits(path: Location, rows: Rows, dialogues: Mapping[str, list[int]], seed: int) -> tuple[dict[str, str], str]:
-    """Each dialogue's split, and the protocol in words."""
-    labelled = [name for name, lines in dialogues.items() if any(rows[line]["label"] for line in lines)]
+def _given_splits(path: Location, rows: Rows, dialogues: Mapping[str, list[int]]) -> dict[str, str]:
+    """By dialogue; empty if the table gives none."""
     if not any(row["split"] for row in rows.values()):
-        drawn = draw_splits(labelled, {"dev": HELD_OUT, "test": HELD_OUT}, seed)
-        return dict.fromkeys(dialogues, "test") | drawn, f"splits drawn by dialogue with seed {seed}"
+        return {}
     splits = {}
     for name, lines in dialogues.items():
         given: dict[str, int] = {}
@@ -172,29 +188,29 @@ def _splits(path: Location, rows: Rows, dialogues: Mapping[str, list[int]], seed
             if cell:
                 given.setdefault(SPLIT_NAMES[cell.casefold()], line)
         if not given:
-            raise UserError(f"{path}, {_lines(lines)}: dialogue {name!r} has no split. Give it train, dev or test.")
+            raise UserError(f"{path}, {on_lines(lines)}: dialogue {name!r} has no split. Give it train, dev or test.")
         if len(given) > 1:
             places = " and ".join(f"{split} (line {line})" for split, line in given.items())
             raise UserError(f"{path}: dialogue {name!r} is in {places}. Keep each dialogue in one, under its own id.")
         (splits[name],) = given
-    if "dev" in splits.values():
-        return splits, ""
-    drawn = draw_splits((name for name in labelled if splits[name] == "train"), {"dev": HELD_OUT}, seed)
-    return splits | drawn, f"dev drawn from train with seed {seed}"
+    return splits
 
 
-def _spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each name's commonest spelling, by its folded form."""
-    return {name.casefold(): name for name, _ in reversed(Counter(names).most_common())}
+def _drawn_splits(dialogues: Sequence[Dialogue], has_train: bool, seed: int) -> tuple[dict[str, str], str, list[str]]:
+    """The splits of the labelled dialogues that lack one, the protocol in words, and remarks."""
+    labelled = [d for d in dialogues if any(u.label for u in d) and (d[0].split == "train" or not has_train)]
+    drawn, remarks = draw_splits(labelled, dict.fromkeys(["dev"] if has_train else ["dev", "test"], HELD_OUT), seed)
+    return drawn, f"{'dev drawn from train' if has_train else 'splits drawn by dialogue'} with seed {seed}", remarks
 
 
-def _times(where: str, row: Mapping[str, str]) -> tuple[float | None, float | None]:
+def _times(where: str, row: Mapping[str, str], units: Sequence[float]) -> tuple[float | None, float | None]:
     if not row["start"] and not row["end"]:
         return None, None
     start, end = seconds(row["start"]), seconds(row["end"])
     if start is None or end is None:
         name = "start" if start is None else "end"
         raise UserError(f"{where}: {name} is {row[name]!r}. Give both start and end, as 83.5 or 0:01:23.5.")
+    start, end = (time if unit == 1 else round(time * unit, 6) for time, unit in zip((start, end), units, strict=True))
     if end <= start:
         raise UserError(f"{where}: end, {row['end']}, is not after start, {row['start']}. Mend the times.")
     return start, end
@@ -221,7 +237,9 @@ def _check_times_fit(path: Location, utterances: Sequence[Utterance]) -> None:
 def _in_order(rows: Rows, times: Mapping[int, tuple[float | None, float | None]]) -> list[int]:
     """A dialogue's lines by time if they cut one recording, else by ids that are numbers, else as they stand."""
     lines = list(times)
-    if len({(rows[line]["audio"], rows[line]["video"]) for line in lines}) == 1 and (None, None) not in times.values():
+    recordings = {rows[line]["video"] or rows[line]["audio"] for line in lines} - {""}
+    one_sound = all(rows[line]["audio"] == rows[lines[0]]["audio"] != "" for line in lines)
+    if (len(recordings) <= 1 or one_sound) and (None, None) not in times.values():
         return sorted(lines, key=lambda line: times[line][0] or 0)
     if all(re.fullmatch(r"\d+(\.0+)?", rows[line]["utterance_id"]) for line in lines):
         return sorted(lines, key=lambda line: float(rows[line]["utterance_id"]))

@@ -10,9 +10,13 @@ from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest
 from erc_platform.errors import UserError
 from erc_platform.locations import located
-from erc_platform.media import Unreadable, duration
+from erc_platform.media import Absent, Segment, Unreadable, duration, require_track
 
-LONG_SECONDS = 30
+LONG_SECONDS, CUT_SECONDS = 30, 600
+"""The default window, and the default limit."""
+FAR_SECONDS, FAR_SHARE = 0.5, 0.25
+"""A clip is far from its row's length if it differs by more than both."""
+FILES_TRIED = 20
 SHORT_SECONDS = 0.1
 
 
@@ -40,13 +44,26 @@ def survey(manifest: Manifest) -> Iterator[Problem]:
             except Unreadable:
                 yield Problem("unreadable clip (masked)", utterance)
                 continue
-            seconds = (segment.end or whole) - (segment.start or 0)
-            if 0 < whole <= (segment.start or 0):
-                yield Problem("starts after its recording ends (masked)", utterance)
-            elif seconds > LONG_SECONDS:
-                yield Problem(f"over {LONG_SECONDS} s (cut at max_seconds)", utterance)
-            elif 0 < seconds < SHORT_SECONDS:
-                yield Problem(f"under {SHORT_SECONDS} s (padded)", utterance)
+            yield from (Problem(kind, utterance) for kind in _length_problems(utterance, segment, whole))
+
+
+def _length_problems(utterance: Utterance, segment: Segment, whole: float) -> Iterator[str]:
+    start, end, stated = segment.start or 0, segment.end or whole, utterance.stated_seconds
+    if segment.start is None and utterance.start is not None and utterance.end is not None:
+        stated = utterance.end - utterance.start
+    if 0 < whole <= start:
+        yield "starts after its recording ends (masked)"
+        return
+    if stated is not None and abs(whole - stated) > max(FAR_SECONDS, FAR_SHARE * stated):
+        yield "the clip's length is far from the row's times"
+    if 0 < whole < end - FAR_SECONDS:
+        yield "ends after its recording does"
+    if (seconds := min(end, whole) - start) > CUT_SECONDS:
+        yield f"over {CUT_SECONDS} s (cut)"
+    elif seconds > LONG_SECONDS:
+        yield f"over {LONG_SECONDS} s (read in windows)"
+    elif 0 < seconds < SHORT_SECONDS:
+        yield f"under {SHORT_SECONDS} s (padded)"
 
 
 def require_media(manifest: Manifest, medium: str) -> None:
@@ -63,4 +80,32 @@ def require_media(manifest: Manifest, medium: str) -> None:
                 f"{manifest.source}: {lacking} of {rows} {split} rows have no {medium} file. "
                 + "".join(f"{hint} " for hint in hints[:1])
                 + "Check the path and that the archives unpacked to their end, or use a text-only recipe."
+            )
+
+
+def require_tracks(manifest: Manifest, medium: str, remedy: str) -> None:
+    """Stop if none of a sample of a split's files has that track at its row's time. It needs their digests."""
+    for split in SPLITS:
+        segments = [segment for u in manifest.split(split) if (segment := u.segment(medium))]
+        faults = []
+        for segment in segments[:: len(segments) // FILES_TRIED + 1]:
+            try:
+                require_track(segment, medium)
+                break
+            except (Absent, Unreadable) as error:
+                faults.append(f"{segment.path}: {error}")
+        else:
+            if faults:
+                raise UserError(
+                    f"{manifest.source}: none of {len(faults)} {split} rows that were tried has any {medium} "
+                    f"({faults[0]}). Check the files and the times, or {remedy}."
+                )
+
+
+def require_text(manifest: Manifest, remedy: str) -> None:
+    for split in SPLITS:
+        spoken = [bool(u.text.strip()) for u in manifest.split(split)]
+        if (empty := spoken.count(False)) > len(spoken) / 2:
+            raise UserError(
+                f"{manifest.source}: {empty} of {len(spoken)} {split} rows have no text. Fill it in, or {remedy}."
             )

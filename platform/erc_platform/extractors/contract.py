@@ -143,7 +143,7 @@ class Extractor(BaseModel):
 
 
 def per_turn(
-    read: Callable[[Turn], T | Input[T]],
+    read: Callable[[Turn], Input[T]] | Callable[[Turn], T],
     compute: Callable[[Iterator[T]], Iterable[Mapping[str, Any]]],
     readers: int = 1,
 ) -> Extract:

@@ -69,6 +69,7 @@ class Reader:
             sequences += [(*ids[:first], *window, *ids[last:]) for window in windows]
             counts.append(len(windows))
             cuts.append(cut_at(limit, "tokens") if cut else None)
+        passages: list[Passage]
         passages = [(ids,) for ids in sequences] if context == "utterance" else self._joined(sequences)
         return Reading(passages, counts, cuts)
 

@@ -65,7 +65,9 @@ class GalleryJob:
         assert extractor.threshold is not None
         if extractor.gallery == "train":
             return cls(faces, extractor.rows_version, extractor.threshold, manifest.split("train").dialogues, {})
-        return cls(faces, extractor.rows_version, extractor.threshold, (), photos_for(Path(extractor.gallery or ""), manifest))
+        return cls(
+            faces, extractor.rows_version, extractor.threshold, (), photos_for(Path(extractor.gallery or ""), manifest)
+        )
 
     @property
     def task(self) -> str:

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -294,3 +294,11 @@ def duration(path: str) -> float:
     """Seconds."""
     with opened(Segment(path, "")) as recording:
         return recording.length
+
+
+def require_track(segment: Segment, medium: Any) -> None:
+    """Raises `Absent` or `Unreadable` if it is plain without decoding that the segment has no "audio" or "video"."""
+    with opened(replace(segment, start=None)) as recording:
+        recording.track(medium)
+        if segment.start and segment.start >= recording.length:
+            raise Absent(f"the row starts at {segment.start:g} s, and the file lasts {recording.length:.1f} s")

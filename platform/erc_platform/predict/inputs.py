@@ -7,16 +7,20 @@ from pathlib import Path
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import Manifest
-from erc_platform.corpora.subtitles import SUFFIXES, find_subtitles, read_subtitles
+from erc_platform.corpora.tables import READERS as TABLES
+from erc_platform.corpora.transcripts import TRANSCRIPTS, find_subtitles, read_transcript
 from erc_platform.errors import UserError
 from erc_platform.locations import located
 from erc_platform.media import Unreadable, duration
 
-TABLES = (".csv", ".tsv", ".txt")
-
 
 def read_input(
-    path: Path, labels: Sequence[str], subtitles: Path | None, corpus: str | None, column: Mapping[str, str]
+    path: Path,
+    labels: Sequence[str],
+    subtitles: Path | None,
+    corpus: str | None,
+    column: Mapping[str, str],
+    encoding: str | None,
 ) -> Manifest:
     """A table's own labels, if it has any, must be among `labels`."""
     path, suffix = path.expanduser(), path.suffix.lower()
@@ -25,26 +29,28 @@ def read_input(
     if not (corpus or path.is_dir() or suffix in (*TABLES, ".parquet")):
         if column:
             raise UserError(f"--column is for a table, and {path} is not one. Leave it out.")
-        return _read_recording(path, subtitles)
+        return _read_recording(path, subtitles, encoding)
     if subtitles:
         raise UserError(f"--subtitles is for a recording, and {path} is not one. Leave it out.")
-    options: dict[str, object] = {"column": column} if column else {}
+    options: dict[str, object] = {name: value for name, value in (("column", column), ("encoding", encoding)) if value}
     kind = (corpus or ("csv" if suffix in TABLES else "meld")).lower()
-    return load_corpus(path, kind, **options, **({"labels": labels} if kind == "csv" and suffix != ".parquet" else {}))
+    if kind == "csv" and suffix != ".parquet":
+        options |= {"labels": labels, "draws_splits": False}
+    return load_corpus(path, kind, **options)
 
 
-def _read_recording(path: Path, subtitles: Path | None) -> Manifest:
-    if path.suffix.lower() in SUFFIXES:
+def _read_recording(path: Path, subtitles: Path | None, encoding: str | None) -> Manifest:
+    if path.suffix.lower() in TRANSCRIPTS:
         if subtitles:
             raise UserError(f"{path} and {subtitles} are both subtitles. Give the recording first.")
-        return read_subtitles(path)
+        return read_transcript(path, None, encoding)
     try:
         duration(str(path))
     except Unreadable as error:
         raise UserError(
             f"{path} does not open as a recording ({error}). Save a table as .csv, and subtitles as .vtt or .srt."
         ) from error
-    return read_subtitles(subtitles.expanduser() if subtitles else find_subtitles(path), path)
+    return read_transcript(subtitles.expanduser() if subtitles else find_subtitles(path), path, encoding)
 
 
 def require_named_files(manifest: Manifest, media: Sequence[str]) -> None:

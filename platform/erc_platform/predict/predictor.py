@@ -61,10 +61,11 @@ class Predictor:
         subtitles: Path | str | None = None,
         corpus: str | None = None,
         column: Mapping[str, str] | None = None,
+        encoding: str | None = None,
     ) -> Manifest:
         """The arguments are those of `erc predict`."""
         labels = [*self.labels, *self.run.recipe.ignore_labels]
-        return read_input(Path(source), labels, Path(subtitles) if subtitles else None, corpus, column or {})
+        return read_input(Path(source), labels, Path(subtitles) if subtitles else None, corpus, column or {}, encoding)
 
     def predict(
         self,
@@ -147,7 +148,9 @@ class Predictor:
             table = table.append_column(f"p_{label}", pa.array(column))
         for title, usable in (("missing", False), ("cut", True)):
             notes = [
-                "; ".join(f"{n}: {row.reason}" for n, row in inputs.items() if row.reason and (row.status == "ok") == usable)
+                "; ".join(
+                    f"{n}: {row.reason}" for n, row in inputs.items() if row.reason and (row.status == "ok") == usable
+                )
                 for inputs in by_turn
             ]
             table = table.append_column(title, pa.array(notes, pa.string()))

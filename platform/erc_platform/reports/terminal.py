@@ -45,6 +45,11 @@ def show_manifest(manifest: Manifest, problems: Iterable[Problem]) -> None:
         console.say(remark)
 
 
+def show_remarks(manifest: Manifest) -> None:
+    for remark in manifest.remarks:
+        console.say(remark, stderr=True)
+
+
 def show_work(passes: Sequence[Pass], manifest: Manifest) -> None:
     rows = [
         [

@@ -66,7 +66,9 @@ class Checkpoints:
         """The finished checkpoints' folders, oldest first."""
         entries = self.store.fs.get_file_info(fs.FileSelector(self.folder, allow_not_found=True))
         marks = [f"{entry.path}/{WHOLE}" for entry in entries if entry.base_name.startswith(PREFIX)]
-        return sorted(mark.path.removesuffix(f"/{WHOLE}") for mark in self.store.fs.get_file_info(marks) if mark.is_file)
+        return sorted(
+            mark.path.removesuffix(f"/{WHOLE}") for mark in self.store.fs.get_file_info(marks) if mark.is_file
+        )
 
     def _write(self, loop: Loop, target: str) -> None:
         if not is_uri(self.store.uri):

@@ -41,7 +41,9 @@ def _load_passages(job: EncoderJob, reader: Reader, split: str) -> list[Batch]:
         spoken = [u for u in dialogue if u.text.strip()]
         reading = reader.read([Turn(u.speaker, u.text) for u in spoken], job.context)
         # Each window of a long utterance has its label.
-        labels = iter(np.repeat([numbers[u.label] if u.label else UNLABELLED for u in spoken], reading.windows).tolist())
+        labels = iter(
+            np.repeat([numbers[u.label] if u.label else UNLABELLED for u in spoken], reading.windows).tolist()
+        )
         batches += [passage_batch(passage, [next(labels) for _ in passage]) for passage in reading.passages]
     if not (batches := [batch for batch in batches if batch.labels.max() != UNLABELLED]):
         raise UserError(f"{job.manifest.source} has no {split} row with text and a label. Set finetune=null.")

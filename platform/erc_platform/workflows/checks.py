@@ -49,6 +49,8 @@ def require_labels(manifest: Manifest) -> None:
             raise UserError(
                 f"{manifest.source} has no labelled {split} row. Give it train rows, and dev rows to choose the epoch."
             )
+    if len(trained := {u.label for u in manifest.split("train") if u.label}) < 2:
+        raise UserError(f"{manifest.source}: every labelled train row is {trained.pop()!r}. A model needs two labels.")
 
 
 def check_store(store: Store) -> None:

@@ -10,7 +10,7 @@ from textwrap import shorten
 
 from erc_platform import console
 from erc_platform.corpora.manifest import MEDIA, Manifest
-from erc_platform.corpora.survey import require_media
+from erc_platform.corpora.survey import require_media, require_text, require_tracks
 from erc_platform.errors import UserError
 from erc_platform.extractors.runtime import Precision, best_precision
 from erc_platform.features.coverage import Coverage
@@ -25,7 +25,7 @@ from erc_platform.reports.terminal import show_coverage, show_cuts, show_work
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.workflows.checks import capacity, check_nodes, check_store
 from erc_platform.workflows.finetune import encoder_jobs, publish
-from erc_platform.workflows.task import with_labels, with_media
+from erc_platform.workflows.task import with_labels, with_media, without
 
 
 @cache
@@ -70,12 +70,16 @@ class Extraction:
         media = [medium for medium in MEDIA if any(medium in extractor.reads for extractor in features.values())]
         for medium in media:
             require_media(corpus, medium)
+        if any("text" in extractor.reads for extractor in features.values()):
+            require_text(corpus, without(recipe, corpus, "text"))
+        manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media)
+        for medium in media:
+            require_tracks(manifest, medium, without(recipe, corpus, medium))
         compute = recipe.compute
         if compute.gpus and not dry_run:
             capacity(compute)
         models = locate(model_names(features))
         jobs: dict[str, EncoderJob | GalleryJob] = {**encoder_jobs(recipe, models, corpus)}
-        manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media)
         jobs |= gallery_jobs(features, models, manifest)
         published = {name: address for name, job in jobs.items() if (address := store.weights(job.folder))}
         models |= locate({f"features.{name}.{features[name].pretrained[0]}": at for name, at in published.items()})

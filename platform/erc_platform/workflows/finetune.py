@@ -10,6 +10,7 @@ from pathlib import Path
 
 from erc_platform import console, mirrors
 from erc_platform.corpora.manifest import Manifest
+from erc_platform.corpora.survey import require_text
 from erc_platform.errors import UserError
 from erc_platform.features.leases import lease
 from erc_platform.features.store import Store
@@ -62,6 +63,7 @@ def encoder_jobs(recipe: Recipe, models: Mapping[str, Pretrained], manifest: Man
     jobs = {name: EncoderJob.of(recipe, name, b, manifest) for name, b in bases.items() if not Weights.at(b.path)}
     if jobs:
         require_labels(manifest)
+        require_text(manifest.without_test(), "use a recipe that reads no text")
     return jobs
 
 

@@ -21,7 +21,7 @@ def require_replaceable(file: Path) -> None:
 
 
 def write_output(file: Path, content: bytes) -> None:
-    """With its checksum in a hidden file beside it. That goes first and covers the old content too, in case of a kill."""
+    """Its checksum goes first, to a hidden file beside it, and covers the old content too in case of a kill."""
     require_replaceable(file)
     digests = [sha256(content).hexdigest(), _present_digest(file) or ""]
     for path, data in ((_checksum_file(file), "\n".join(digests).encode()), (file, content)):

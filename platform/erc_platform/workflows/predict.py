@@ -14,6 +14,7 @@ from erc_platform import console
 from erc_platform.errors import UserError
 from erc_platform.reports.formats import csv_text
 from erc_platform.reports.systems import System
+from erc_platform.reports.terminal import show_remarks
 from erc_platform.reports.timeline import as_timeline
 from erc_platform.runs import Run
 from erc_platform.workflows.checks import check_folder
@@ -30,13 +31,15 @@ def predict(
     corpus: str | None,
     column: Mapping[str, str],
     gallery: str | None,
+    encoding: str | None = None,
 ) -> None:
     from erc_platform.predict import Predictor
 
     if out:
         _check_out(out, source)
     predictor = Predictor.load(run)
-    manifest = predictor.read(source, subtitles, corpus, column)
+    manifest = predictor.read(source, subtitles, corpus, column, encoding)
+    show_remarks(manifest)
     with console.progress("Predicting", sum(map(len, manifest.dialogues)), "rows") as advance:
         table = predictor.predict(manifest, gallery, advance)
     if not any(u.speaker for u in manifest):

@@ -18,7 +18,9 @@ from erc_platform.workflows.outputs import require_replaceable, write_output
 FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".tex": as_latex, ".csv": as_csv}
 
 
-def report(sources: Sequence[Path], files: Sequence[Path], split: str = "test", title: str = "", own_folder: bool = False) -> None:
+def report(
+    sources: Sequence[Path], files: Sequence[Path], split: str = "test", title: str = "", own_folder: bool = False
+) -> None:
     """In a study's or the demo's `own_folder`, the files are replaced whatever they hold."""
     for file in files:
         if file.suffix.lower() not in FORMATS or file.is_dir():

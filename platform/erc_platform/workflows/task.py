@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from erc_models.config import MODALITIES
 from erc_platform import console
 from erc_platform.corpora.dialogues import Compressed
 from erc_platform.corpora.manifest import MEDIA, Manifest
@@ -39,3 +40,13 @@ def with_media(recipe: Recipe, manifest: Manifest) -> Recipe:
         return recipe
     console.say(f"{manifest.source} has no {' or '.join(left_out)}, so {recipe.name} goes without.", stderr=True)
     return override(recipe, {f"inputs.{medium}": [] for medium in left_out})
+
+
+def without(recipe: Recipe, manifest: Manifest, modality: str) -> str:
+    """In words, how to train this corpus without a modality that it lacks."""
+    others = [other for other in MODALITIES if other != modality and getattr(recipe.inputs, other)]
+    if not (usable := [other for other in others if other not in lacking(recipe, manifest)]):
+        return f"use a recipe that reads no {modality}"
+    roles = [modality, *["knowledge"] * (modality == "text" and bool(recipe.inputs.knowledge))]
+    roles += [other for other in others if other not in usable]
+    return f"train on {' and '.join(usable)} alone with {' '.join(f'inputs.{role}=null' for role in roles)}"

@@ -1,6 +1,6 @@
 import pytest
 
-from erc_platform.corpora.subtitles import find_subtitles, read_subtitles
+from erc_platform.corpora.transcripts import find_subtitles, read_transcript
 from erc_platform.errors import UserError
 
 WEBVTT = """WEBVTT - a title
@@ -31,7 +31,7 @@ EXPECTED = [(1, 2.5, "ann lee", "Tom & Jerry again"), (3603, 3604, "ben", "<scri
 
 def turns(path, content, encoding="utf-8", newline="\n"):
     path.write_text(content, encoding=encoding, newline=newline)
-    return [(u.start, u.end, u.speaker.lower(), u.text) for u in read_subtitles(path)]
+    return [(u.start, u.end, u.speaker.lower(), u.text) for u in read_transcript(path)]
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")])

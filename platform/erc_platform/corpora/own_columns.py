@@ -1,0 +1,144 @@
+"""The columns of a user's own table, under the headers that they usually have."""
+
+from __future__ import annotations
+
+import mimetypes
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from erc_platform.corpora.spelling import folded, visible
+from erc_platform.corpora.tables import Table, read_table
+from erc_platform.corpora.tables.grid import plain_name
+from erc_platform.errors import UserError
+from erc_platform.locations import Location
+
+
+def _each(stems: str, endings: str, others: str = "") -> list[str]:
+    """Each stem with each ending, of which `-` is none, and then the others."""
+    return [*(f"{stem}_{ending}".rstrip("_-") for stem in stems.split() for ending in endings.split()), *others.split()]
+
+
+TIME_ENDINGS = "- time times timestamp s sec secs seconds time_s time_sec time_seconds at ms msec time_ms milliseconds"
+FILE_ENDINGS = "- path file filename filepath clip url uri"
+SPELLINGS = {
+    "dialogue_id": _each("dialogue dialog conversation conv dia session call meeting interview", "id ids - no number"),
+    "text": _each("text utterance transcript transcription sentence content message", "- text", "utterances"),
+    "utterance_id": _each("utterance utt turn", "id no number index idx", "turn"),
+    "speaker": _each("speaker spk participant character person", "- name id label", "who name role"),
+    "label": _each("label emotion", "- label name class category", "labels emotions class"),
+    "split": ["split", "data_split", "partition", "subset"],
+    "audio": _each("audio wav sound", FILE_ENDINGS),
+    "video": _each("video mp4", FILE_ENDINGS),
+    "start": _each("start begin onset", TIME_ENDINGS, "time_start t_start tmin xmin"),
+    "end": _each("end stop finish", TIME_ENDINGS, "time_end t_end tmax xmax"),
+}
+"""By column, best first."""
+MEDIA_FILE = _each("file media recording clip", "- path name file", "path")
+"""Of a column that may name sound or video. It serves where there is neither of those two."""
+REQUIRED = ("dialogue_id", "text")
+NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
+"""How R, pandas, Excel and databases write an empty cell. In text, ids and names these stay text."""
+MAY_HAVE_NO_VALUE = ("label", "split", "audio", "video", "start", "end")
+TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|count|gesamt|summe)\b[\s\d:.,()]*(rows)?", re.IGNORECASE)
+NUMERIC = re.compile(r"[\d\s:.,%-]*|=.*")
+EXAMPLES = 5
+
+Rows = Mapping[int, Mapping[str, str]]
+"""Cells by line number."""
+
+
+def some(items: Sequence[object], separator: str = ", ") -> str:
+    more = f" and {len(items) - EXAMPLES} more" if items[EXAMPLES:] else ""
+    return separator.join(map(str, items[:EXAMPLES])) + more
+
+
+def on_lines(lines: Sequence[int]) -> str:
+    return f"line{'s' * (len(lines) > 1)} {some(lines)}"
+
+
+def seconds_in_unit(header: str) -> float:
+    return 0.001 if plain_name(header).endswith(("ms", "msec", "milliseconds")) else 1
+
+
+def read_columns(path: Location, mapped: Mapping[str, str], labels: Sequence[str], encoding: str | None) -> Table:
+    """Every row gets every column.
+
+    `mapped` gives the file's own header for any column, or "" to ignore one. `labels` are never taken for empty.
+    """
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give the table's own file.")
+    if unknown := [name for name in mapped if name not in SPELLINGS or (name in REQUIRED and not mapped[name])]:
+        raise UserError(f"--column {unknown[0]}={mapped[unknown[0]]} is not NAME=HEADER for {', '.join(SPELLINGS)}.")
+    taken = set(map(plain_name, mapped.values()))
+    usual = SPELLINGS | ({} if mapped.keys() & {"audio", "video"} else {"file": MEDIA_FILE})
+    spellings = {name: [s for s in own if plain_name(s) not in taken] for name, own in usual.items()}
+    spellings |= {name: [header] * bool(header) for name, header in mapped.items()}
+    required = [name for name in spellings if name in REQUIRED or mapped.get(name)]
+    optional = [name for name in spellings if name not in required]
+    table = read_table(path, required, optional, spellings, encoding, "Name other headers with --column NAME=HEADER.")
+    table = _without_totals(_with_no_values(_with_files(table), set(map(folded, labels))))
+
+    renamed = [
+        f"{h} as {name}"
+        for name, h in table.headers.items()
+        if name not in mapped and plain_name(h) != plain_name(name)
+    ]
+    remarks = [f"Read the column{'s' * (len(renamed) > 1)} {', '.join(renamed)}."] * bool(renamed)
+    remarks += [f"These columns are not used: {', '.join(table.unused)}."] * bool(table.unused)
+    rows = {line: dict.fromkeys(SPELLINGS, "") | row for line, row in table.rows.items()}
+    for row in rows.values():
+        row["dialogue_id"], row["utterance_id"] = visible(row["dialogue_id"]), visible(row["utterance_id"])
+    return replace(table, rows=rows, remarks=(*table.remarks, *remarks))
+
+
+def _with_files(table: Table) -> Table:
+    """Each cell of the general file column goes to audio or video, by its ending."""
+    if "file" not in table.headers:
+        return table
+    headers = dict(table.headers)
+    title, has_own = headers.pop("file"), bool(headers.keys() & {"audio", "video"})
+    for row in table.rows.values():
+        cell = row.pop("file")
+        if not has_own and (medium := _medium(cell)):
+            row[medium], headers[medium] = cell, title
+    return replace(table, headers=headers, unused=table.unused + [title] * (title not in headers.values()))
+
+
+def _medium(file: str) -> str | None:
+    ending = file.rpartition(".")[2].lower()
+    if ending in ("flac", "m4a", "ogg", "oga", "wma", "mka", "amr"):
+        return "audio"
+    if ending in ("mkv", "m4v", "wmv", "flv", "ts", "mts", "m2ts", "vob"):
+        return "video"
+    kind = mimetypes.types_map.get(f".{ending}", "").partition("/")[0]
+    return kind if kind in ("audio", "video") and "." in file else None
+
+
+def _with_no_values(table: Table, labels: set[str]) -> Table:
+    unlabelled = []
+    for line, row in table.rows.items():
+        for name in MAY_HAVE_NO_VALUE:
+            if row.get(name) in NO_VALUE and not (name == "label" and folded(row[name]) in labels):
+                unlabelled += [(line, row[name])] * (name == "label")
+                row[name] = ""
+    if not unlabelled:
+        return table
+    remark = (
+        f"{unlabelled[0][1]} on {on_lines([line for line, _ in unlabelled])} is read as no label. "
+        "If it is one, list it with `erc prepare --labels`."
+    )
+    return replace(table, remarks=(*table.remarks, remark))
+
+
+def _without_totals(table: Table) -> Table:
+    def is_total(row: Mapping[str, str]) -> bool:
+        words = [name for name, cell in row.items() if not NUMERIC.fullmatch(cell)]
+        spoken = words == ["text"] and bool(row["dialogue_id"])
+        return len(words) == 1 and not spoken and bool(TOTAL.fullmatch(row[words[0]]))
+
+    lines = [line for line, row in table.rows.items() if not row["text"][:1].isalpha() or not row["dialogue_id"]]
+    if not (totals := [line for line in lines if is_total(table.rows[line])]) or len(totals) == len(table.rows):
+        return table
+    rows = {line: table.rows[line] for line in sorted(table.rows.keys() - totals)}
+    return replace(table, rows=rows, remarks=(*table.remarks, f"The total on {on_lines(totals)} is left out."))

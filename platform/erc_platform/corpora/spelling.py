@@ -1,0 +1,32 @@
+"""Tells when two names that look alike on a screen are the same name."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+JOINERS = re.compile("[\u200c\u200d\ufe0f]")
+"""They shape a Persian word or an emoji, so they stay in a name as it is shown."""
+WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0+")
+
+
+@lru_cache(1 << 16)
+def visible(name: str) -> str:
+    """With composed accents, single spaces, and nothing that cannot be seen."""
+    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", name)).split())
+
+
+@lru_cache(1 << 16)
+def folded(name: str) -> str:
+    """Equal for `Joy` and `joy`, and for `1` and `1.0`."""
+    key = JOINERS.sub("", visible(name)).casefold().replace("\u2019", "'")
+    return number[1] if (number := WHOLE_NUMBER.fullmatch(key)) else key
+
+
+def commonest(names: Iterable[str]) -> dict[str, str]:
+    """Each name's commonest spelling, by its folded form."""
+    return {folded(name): name for name, _ in reversed(Counter(map(visible, names)).most_common())}

@@ -1,0 +1,60 @@
+"""Reads a table as people and programs save it: delimited text, a workbook or JSON Lines. Every cell is text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from erc_platform.corpora.tables.delimited import read_delimited
+from erc_platform.corpora.tables.grid import Header, plain_name
+from erc_platform.corpora.tables.json_lines import read_json_lines
+from erc_platform.corpora.tables.workbook import read_workbook
+from erc_platform.errors import UserError
+from erc_platform.locations import Location
+
+READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: dict[int, dict[str, str]]
+    """By line number, the stripped cells of the wanted columns that the file has."""
+    headers: dict[str, str]
+    """By column, the header that it has in the file."""
+    unused: list[str]
+    """The headers of the other columns."""
+    remarks: tuple[str, ...]
+
+
+def read_table(
+    path: Location,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    spellings: Mapping[str, Sequence[str]] | None = None,
+    encoding: str | None = None,
+    remedy: str = "",
+) -> Table:
+    """The header is the first row that holds every required column, whatever their case, spacing and punctuation.
+
+    `spellings` has the headers that a column may have, best first, if not just its name. `remedy` is for a file with no
+    such row.
+    """
+    wanted = {name: (spellings or {}).get(name, [name]) for name in (*required, *optional)}
+    header = Header(path, wanted, required, remedy)
+    grid = READERS.get(path.suffix.lower(), read_delimited)(header, encoding)
+    places, titles = header.places(grid.titles), list(map(plain_name, grid.titles))
+    if twice := [grid.titles[place] for place in places.values() if titles.count(titles[place]) > 1]:
+        raise UserError(f"{path}, line {grid.line}: two columns are named {twice[0]}. Keep one.")
+    rows = {
+        line: {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
+        for line, cells in grid.rows
+        if cells != grid.titles  # Where files were joined.
+    }
+    if not rows:
+        raise UserError(f"{path} has a header and no rows. Download or export it again.")
+    unused = [title for place, title in enumerate(grid.titles) if title and place not in places.values()]
+    return Table(rows, {name: grid.titles[place] for name, place in places.items()}, unused, grid.remarks)

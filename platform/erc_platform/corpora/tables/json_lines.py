@@ -1,0 +1,44 @@
+"""JSON Lines: an object to a line, whose keys are the headers."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from erc_platform.corpora.tables.grid import Grid, Header, plain_name, stripped
+from erc_platform.corpora.text_file import plain, read_text
+from erc_platform.errors import UserError
+
+DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None)
+"""Numbers stay as they are written."""
+
+
+def read_json_lines(header: Header, encoding: str | None) -> Grid:
+    text, records, keys = read_text(header.path, encoding), {}, dict[str, None]()
+    for number, line in enumerate(text.content.split("\n"), start=1):
+        if line.strip():
+            try:
+                record = DECODER.decode(line)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise UserError(f"{header.path}, line {number} is not one whole JSON object. Mend or delete it.")
+            records[number] = record
+            keys |= dict.fromkeys(record)
+    names = {key: plain_name(key) for key in keys}
+    titles = list({name: key for key, name in reversed(names.items())}.values())[::-1]
+    header.find([titles])
+    used = {names[titles[place]] for place in header.places(titles).values()}
+    rows = []
+    for number, record in records.items():
+        where = f"{header.path}, line {number}"
+        cells = {names[key]: _text(value, f"{where}: {key}") for key, value in record.items() if names[key] in used}
+        rows.append((number, stripped(cells.get(names[title], "") for title in titles)))
+    return Grid(1, titles, [(number, cells) for number, cells in rows if any(cells)], text.remarks)
+
+
+def _text(value: Any, where: str) -> str:
+    if isinstance(value, list | dict):
+        raise UserError(f"{where} holds several values. Give each utterance a line, with one value under each key.")
+    # An escape may spell half of a surrogate pair, which no file can store.
+    return "" if value is None else plain(str(value)).encode(errors="replace").decode()
