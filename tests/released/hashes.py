@@ -1,6 +1,7 @@
 """Every hash that names something stored, for a recipe on a fixed corpus. A model's name stands for its bytes."""
 
 from pathlib import Path
+from unittest import mock
 
 from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import SPLITS, Manifest
@@ -26,7 +27,8 @@ def hashes(recipe, store):
     models = {key: Pretrained(name, Path(store.root), digest(name), 0) for key, name in model_names(features).items()}
     found = {}
     for precision in ("bf16", "fp32"):
-        methods = {step.method.name: step.method for step in plan(features, models, DIALOGUES, store, precision)}
+        with mock.patch.object(store, "missing", lambda method, dialogues: []):
+            methods = {step.method.name: step.method for step in plan(features, models, DIALOGUES, store, precision)}
         for name, method in methods.items():
             found[name] = f"{method.folder} {found.get(name, method.stem(DIALOGUES[0]))}"
     for name in recipe.finetune:

@@ -18,11 +18,15 @@ from erc_platform.recipe.files import BUILT_IN
 RELEASED = json.loads(Path(__file__).with_name("hashes_v1.json").read_text())
 CORRECTED = json.loads(Path(__file__).with_name("hashes_corrected.json").read_text())
 """The features that were wrong in 0.1.0, and all that is made from them. The changelog names each."""
-AS_RELEASED = {
-    "commonsense": ["features.commonsense.tokenization=plain"],
-    "speaker_faces": ["features.speaker_faces.threshold=0.3"],
+AS_RELEASED = {"commonsense": "tokenization=plain", "speaker_faces": "threshold=0.3"}
+RAISED = dict.fromkeys(("text", "faces"), 2) | dict.fromkeys(
+    ("tokens", "elmo", "commonsense", "knowledge", "compare", "spectrogram", "speaker_faces"), 1
+)
+"""The kinds that have a newer version, with the one that 0.1.0 had."""
+LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine": None} | {
+    f"{kind}.max_windows": 20
+    for kind in ("Text", "Knowledge", "Elmo", "Commonsense", "ComParE", "Spectrogram", "Faces")
 }
-LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine": None}
 """No hash covers these. If one changes, raise the extractor's version."""
 
 
@@ -30,7 +34,9 @@ LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine":
 def test_a_built_in_recipe_keeps_its_hashes(name, store):
     recipe = load_recipe(name)
     assert hashes(recipe, store) == RELEASED[name] | CORRECTED.get(name, {})
-    overrides = [override for feature in recipe.features for override in AS_RELEASED.get(feature, [])]
+    kinds = {feature: extractor.kind for feature, extractor in recipe.features.items()}
+    overrides = [f"features.{f}.{AS_RELEASED[kind]}" for f, kind in kinds.items() if kind in AS_RELEASED]
+    overrides += [f"features.{f}.stored_version={RAISED[kind]}" for f, kind in kinds.items() if kind in RAISED]
     assert hashes(load_recipe(name, overrides), store) == RELEASED[name]
 
 
@@ -39,7 +45,7 @@ def test_later_settings_keep_their_defaults():
         f"{kind.__name__}.{name}": field.default
         for kind in get_args(AnyExtractor)
         for name, field in kind.model_fields.items()
-        if name not in ("kind", "input", *kind.pretrained, *ALWAYS_HASHED[kind.__name__].split())
+        if name not in ("kind", "input", "stored_version", *kind.pretrained, *ALWAYS_HASHED[kind.__name__].split())
     }
     assert later == LATER_DEFAULTS
 

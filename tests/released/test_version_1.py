@@ -1,17 +1,19 @@
-"""All that version 0.1.0 stored opens whole, and none of it is computed again."""
+"""All that version 0.1.0 stored opens whole, and with the changelog's upgrade step none of it is computed again."""
 
 import json
 import shutil
 
 import pandas as pd
 import pytest
-from support import erc
+from support import erc, refusal
 
 from erc_platform.corpora import load_corpus
 from erc_platform.runs import Run
 from erc_platform.weights import Weights
 
 DATA = ["--data", "talks.parquet", "--store", "store"]
+VERSIONS = {"text": 2, "faces": 2, "tokens": 1, "commonsense": 1, "knowledge": 1, "compare": 1, "spectrogram": 1}
+STORED = [*DATA, *(f"features.{name}.stored_version={version}" for name, version in VERSIONS.items())]
 
 
 @pytest.fixture
@@ -50,9 +52,29 @@ def test_the_manifest_has_the_rows_of_its_table(released):
 @pytest.mark.parametrize("recipe", ["tiny.yaml", "m2er-tiny.yaml", "run/recipe.yaml", "sweep/best.yaml"])
 def test_the_stores_features_and_weights_are_reused(released, recipe):
     before = contents(released / "store")
-    succeeds("extract", recipe, *DATA)
+    succeeds("extract", recipe, *STORED)
     assert "store/weights/text-3b0bf0c72f2f61f4" in succeeds("finetune", recipe, *DATA)
     assert contents(released / "store") == before
+
+
+def test_features_of_an_earlier_version_are_used_only_on_request_and_never_extended(released):
+    plan = succeeds("extract", "tiny.yaml", *DATA, "--dry-run")
+    assert plan.count("8 of 8") == 9 and "fine-tune" not in plan
+    assert "other settings, data or features" in refusal("train", "tiny.yaml", *DATA, "--out", "run")
+    next((released / "store" / "features").glob("compare-*/*.parquet")).unlink()
+    assert "lacks version 1 of it for 1 dialogues" in refusal("extract", "tiny.yaml", *STORED)
+    assert "the latest version is 2" in refusal("extract", "tiny.yaml", *DATA, "features.compare.stored_version=3")
+
+
+def test_the_run_reads_a_long_text_to_its_end(released):
+    start = "We talked about the weather. " * 20
+    texts = [f"{start}I hate you", f"{start}I love you", start * 100]
+    pd.DataFrame({"dialogue_id": ["a", "b", "c"], "text": texts}).to_csv("long.csv", index=False)
+    output = succeeds("predict", "run", "long.csv", "--out", "long.parquet")
+    found = pd.read_parquet("long.parquet")
+    assert (found.filter(like="p_").iloc[0] - found.filter(like="p_").iloc[1]).abs().max() > 1e-5
+    assert ["text: cut at 5080 tokens" in cell for cell in found.cut] == [False, False, True]
+    assert "Not read to the end in 1 of 3 rows: text: cut at 5080 tokens" in output
 
 
 def test_the_weights_load_and_still_know_what_they_saw(released):
@@ -85,9 +107,9 @@ def test_the_other_models_predict_what_they_were_scored_on(released, pattern):
 def test_the_run_the_sweep_and_the_study_are_finished(released):
     records = ["run/run.json", "sweep/sweep.json", "study/study.json", "study/table.csv"]
     before = [(released / name).read_bytes() for name in records]
-    assert "run is already finished" in succeeds("train", "tiny.yaml", *DATA, "--out", "run")
-    succeeds("tune", "m2er-tiny.yaml", *DATA, "--out", "sweep", "--trials", 2)
-    succeeds("study", "study.yaml", *DATA, "--out", "study")
+    assert "run is already finished" in succeeds("train", "tiny.yaml", *STORED, "--out", "run")
+    succeeds("tune", "m2er-tiny.yaml", *STORED, "--out", "sweep", "--trials", 2)
+    succeeds("study", "study.yaml", *STORED, "--out", "study")
     assert [(released / name).read_bytes() for name in records] == before
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, overload
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, PositiveInt, StringConstraints, model_validator
@@ -142,11 +142,14 @@ class Extractor(BaseModel):
     def load(self, runtime: Runtime) -> Extract: ...
 
 
-def per_turn(
-    read: Callable[[Turn], Input[T]] | Callable[[Turn], T],
-    compute: Callable[[Iterator[T]], Iterable[Mapping[str, Any]]],
-    readers: int = 1,
-) -> Extract:
+ComputeColumns = Callable[[Iterator[T]], Iterable[Mapping[str, Any]]]
+
+
+@overload
+def per_turn(read: Callable[[Turn], Input[T]], compute: ComputeColumns[T], readers: int = 1) -> Extract: ...
+@overload
+def per_turn(read: Callable[[Turn], T], compute: ComputeColumns[T], readers: int = 1) -> Extract: ...
+def per_turn(read: Callable[[Turn], Any], compute: ComputeColumns[T], readers: int = 1) -> Extract:
     """The usual extractor: `read` each turn, and `compute` columns for those that could be read, in order.
 
     `compute` pulls its inputs as it needs them, so only a few are in memory. Several `readers` run ahead of it.

@@ -24,6 +24,8 @@ OPPOSED = -0.5
 """The correlation below which a channel has the opposite polarity to the loudest."""
 CANCELLED = 4
 """A downmix has lost the sound if the mean of the channels, all in one polarity, has so many times its power."""
+MEASURE_EVERY = 8
+"""The channels are compared in one of so many frames."""
 
 
 def read_audio(segment: Segment, max_seconds: float) -> np.ndarray:
@@ -36,8 +38,9 @@ def read_audio(segment: Segment, max_seconds: float) -> np.ndarray:
         mix = _Mix(start, end)
         mix.play(recording.frames("audio", start))
         if (weights := mix.better_weights()) is not None:
-            mix = _Mix(start, end, weights)
-            mix.play(recording.frames("audio", start))
+            other = _Mix(start, end, weights)
+            other.play(recording.frames("audio", start))
+            mix = other if other.energy() > CANCELLED * mix.energy() else mix
         return mix.samples()
 
 
@@ -73,7 +76,7 @@ class _Mix:
         self.start, self.end, self.weights = start, end, weights
         self.runs: list[_Run] = []
         self.products: dict[int, np.ndarray] = {}
-        """By the number of channels, the integral over time of each pair's product."""
+        """By the number of channels, an estimate of the integral over time of each pair's product."""
         self.good = self.bad = 0
         self.goes_on = False
 
@@ -108,24 +111,29 @@ class _Mix:
     def _weighed(self, frame: AudioFrame) -> AudioFrame:
         import av
 
-        channels = _channels(frame)
-        if self.weights is None or len(self.weights) != len(channels):
-            self.products[len(channels)] = self.products.get(len(channels), 0) + channels @ channels.T / frame.rate
+        count = frame.layout.nb_channels
+        if self.weights is None or len(self.weights) != count:
+            if self.good % MEASURE_EVERY == 1:
+                channels = _channels(frame)
+                self.products[count] = self.products.get(count, 0) + channels @ channels.T * MEASURE_EVERY / frame.rate
             return frame
-        mixed = av.AudioFrame.from_ndarray((self.weights @ channels)[None], "flt", "mono")
+        mixed = av.AudioFrame.from_ndarray((self.weights @ _channels(frame))[None], "flt", "mono")
         mixed.sample_rate = frame.sample_rate
         return mixed
 
     def better_weights(self) -> np.ndarray | None:
-        """If the downmix lost the sound: to channels of opposite polarity, or to one that it took for the bass."""
+        """If the downmix may have lost the sound: to channels of opposite polarity, or to one that it took for the bass."""
         if not self.products:
             return None
         products = np.nan_to_num(max(self.products.values(), key=np.trace))
         levels = np.sqrt(products.diagonal())
         opposed = products[levels.argmax()] < OPPOSED * levels * levels.max()
         weights = np.where(opposed, -1, 1).astype(np.float32) / len(levels)
+        return weights if weights @ products @ weights > CANCELLED / 2 * self.energy() else None
+
+    def energy(self) -> float:
         mixed = np.concatenate([np.zeros(0), *chain.from_iterable(run.chunks for run in self.runs)]) / 32768
-        return weights if weights @ products @ weights > CANCELLED * (mixed @ mixed) / SAMPLE_RATE else None
+        return float(np.square(mixed).sum()) / SAMPLE_RATE
 
     def samples(self) -> np.ndarray:
         if self.bad > self.good or not (self.good or self.start or self.goes_on):
