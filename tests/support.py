@@ -32,11 +32,11 @@ def erc(*args):
     return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
 
-def refusal(*args):
-    """The one line with which a command refuses its input."""
+def refusal(*args, remarks=0):
+    """The one line with which a command refuses its input, after so many remarks of the corpus's reader."""
     result = erc(*args)
     assert result.exit_code == 2, result.output
-    (line,) = result.stderr.splitlines()
+    (line,) = result.stderr.splitlines()[remarks:]
     return line
 
 

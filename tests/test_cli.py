@@ -1,12 +1,15 @@
 """What the command does before Ray is needed."""
 
+import re
 import shutil
 import sys
 
+import pandas as pd
 import pytest
 import tiny
 from support import ROOT, erc, refusal, run
 
+from erc_platform.corpora import load_corpus
 from erc_platform.distributed import capacity
 
 
@@ -32,7 +35,7 @@ def test_wrong_input_gets_one_line_and_writes_nothing(command, corpus, recipe_fi
 
 def test_a_split_with_no_clips_stops_a_recipe_that_needs_them(corpus, recipe_file, tmp_path):
     copy = shutil.copytree(corpus, tmp_path / "copy", ignore=shutil.ignore_patterns("dev_splits_complete"))
-    line = refusal("train", recipe_file, "--data", copy)
+    line = refusal("train", recipe_file, "--data", copy, remarks=1)
     assert "7 of 7 dev rows have no audio file" in line and "no folder dev_splits_complete" in line
     text_only = ["inputs.audio=[]", "inputs.video=[]"]
     assert erc("train", recipe_file, "--data", copy, "--dry-run", *text_only).exit_code == 0
@@ -85,7 +88,7 @@ def test_optional_media_are_left_out_only_if_the_corpus_has_none(corpus, recipe_
     assert "has no audio or video" in result.stderr and "compare-" not in result.stdout
     assert "compare-" in erc(*command, corpus).stdout
     partial = shutil.copytree(corpus, tmp_path / "partial", ignore=shutil.ignore_patterns("dev_splits_complete"))
-    assert "dev rows have no audio file" in refusal(*command, partial)
+    assert "dev rows have no audio file" in refusal(*command, partial, remarks=1)
 
 
 def test_fine_tuning_is_announced_by_a_dry_run_and_never_started_by_a_limit(corpus, recipe_file, filled_store):
@@ -118,3 +121,62 @@ def test_a_job_exits_with_the_commands_status(job):
 
 def test_the_standard_librarys_platform_is_not_shadowed():
     assert run(sys.executable, "-c", "import platform; print(platform.python_version())", cwd=ROOT).startswith("3.")
+
+
+def own_table(path, corpus, **columns):
+    """The fake corpus as a user's table, with some columns replaced."""
+    rows = [
+        {
+            "dialogue_id": u.dialogue_id,
+            "name": u.speaker,
+            "text": u.text,
+            "label": u.label,
+            "split": u.split,
+            "video": u.video_path,
+        }
+        for u in load_corpus(corpus)
+    ]
+    pd.DataFrame(rows).assign(**columns).to_csv(path, index=False)
+    return ["--corpus", "csv", "--data", path]
+
+
+@pytest.mark.parametrize("command", ["extract", "train", "finetune", "tune"])
+def test_every_command_shows_the_readers_remarks(command, corpus, recipe_file, tmp_path):
+    data = own_table(tmp_path / "t.csv", corpus, mood="x")
+    erc("prepare", "csv", tmp_path / "t.csv", "--out", tmp_path / "t.parquet")
+    for source in (data, ["--data", tmp_path / "t.parquet"]):
+        said = erc(command, recipe_file, *source, "--store", tmp_path / "store", "--dry-run").stderr
+        assert "Read the column name as speaker." in said and "These columns are not used: mood." in said
+
+
+def test_a_corpus_that_cannot_feed_the_recipe_is_refused_with_a_remedy_that_works(
+    corpus, recipe_file, ffmpeg, tmp_path
+):
+    ffmpeg("-f", "lavfi", "-i", "sine=d=1", tmp_path / "sound.wav")
+    command = ["train", recipe_file, "--store", tmp_path / "store", "--out", tmp_path / "run", *tiny.FINETUNE]
+    for columns, cause in [
+        ({"text": ""}, "18 of 18 train rows have no text"),
+        ({"video": "sound.wav", "start": 0, "end": 1}, "sound.wav: no video track"),
+    ]:
+        data = own_table(tmp_path / "t.csv", corpus, **columns)
+        line = refusal(*command, *data, remarks=1)
+        assert cause in line and line == refusal(*command, *data, "--dry-run", remarks=1)
+        assert erc(*command, *data, "--dry-run", *re.findall(r"inputs\.\w+=null", line)).exit_code == 0
+    late = own_table(tmp_path / "t.csv", corpus, video="sound.wav", start=1500, end=2500)
+    assert "the row starts at 1500 s, and the file lasts 1.0 s" in refusal(*command, *late, remarks=1)
+    assert "needs two labels" in refusal(*command, *own_table(tmp_path / "t.csv", corpus, label="joy"), remarks=1)
+
+
+def test_a_folder_never_mixes_results(corpus, recipe_file, manifest, filled_store, tmp_path):
+    words = [recipe_file, "--data", corpus, "--store", filled_store.uri, *tiny.TEXT_ONLY]
+    single = tiny.trained(tiny.recipe(recipe_file, *tiny.TEXT_ONLY), manifest, filled_store, tmp_path / "single")
+    seeds = shutil.copytree(single, tmp_path / "seeds" / "seed-0").parent
+    assert "holds a single run" in refusal("train", *words, "--out", single, "--seeds", 2, "train.epochs=4")
+    assert "holds a single run" in refusal("tune", *words, "--out", single)
+    assert "holds runs by seed" in refusal("train", *words, "--out", seeds, "train.epochs=4")
+    later = ["train", *words, "--out", seeds, "--seeds", 2, "train.seed=5", "--dry-run"]
+    assert "seed-0 holds a run with other settings" in refusal(*later, "train.epochs=4")
+    assert erc(*later).exit_code == 0
+
+    tiny.trained(tiny.recipe(recipe_file, *tiny.TEXT_ONLY, "train.epochs=1"), manifest, filled_store, single / "seed-0")
+    assert "runs by seed with other settings" in refusal("report", single, "--out", tmp_path / "report.md")

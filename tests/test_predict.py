@@ -178,4 +178,19 @@ def test_no_file_of_the_users_is_replaced(m2er, tmp_path):
     assert "--out is the input" in refusal("predict", m2er, tmp_path / "in.csv", "--out", tmp_path / "in.csv")
     for out in (tmp_path / "other.csv", m2er / "predictions.parquet", m2er / "metrics.json"):
         assert "so it is kept" in refusal("predict", m2er, tmp_path / "in.csv", "--out", out)
-    assert "Save a table as .csv" in refusal("predict", m2er, tmp_path / "in.xlsx")
+    assert "does not open as a workbook" in refusal("predict", m2er, tmp_path / "in.xlsx")
+
+
+@pytest.mark.parametrize(("command", "name"), [("predict", "a.csv"), ("predict", "a.json"), ("report", "a.md")])
+def test_an_output_is_replaced_only_while_it_is_as_it_was_written(m2er, tmp_path, command, name):
+    source = write_table(tmp_path / "in.csv", ["dialogue_id", "speaker", "text"], [["a", "Ann", "well"]])
+    words, out = [command, m2er, *[source] * (command == "predict"), "--out", tmp_path / name], tmp_path / name
+    assert erc(*words).exit_code == 0
+    write_table(source, ["dialogue_id", "speaker", "text"], [["a", "Ann", "no"]])
+    assert erc(*words).exit_code == 0 and (command == "report" or b"well" not in out.read_bytes())
+    out.write_bytes(edited := out.read_bytes() + b"joy")
+    assert "so it is kept" in refusal(*words) and out.read_bytes() == edited
+
+
+def test_it_says_which_subtitles_it_took(m2er, recording):
+    assert f"come from {recording.with_suffix('.vtt')}" in erc("predict", m2er, recording).stderr

@@ -38,7 +38,7 @@ def setting(recipe_file, shared, scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("speakers")
     detector = shared / "models" / "retinaface_mnet025.onnx"
     words = [*tiny.M2ER, "inputs.text=[]", "inputs.audio=[]", "features.face_frames.input=speaker_faces"]
-    words.append(f"features.faces={{crop: tracks, embedder: dlib, model: {detector}, max_seconds: 1.5}}")
+    words.append(f"features.faces={{crop: tracks, embedder: dlib, model: {detector}, max_seconds: 1.5, max_windows: 1}}")
     write_manifest(scene, folder / "scene.parquet")
     tiny.trained(tiny.recipe(recipe_file, *words), scene, Store(str(folder / "store")), folder / "run")
     return words, folder
@@ -133,3 +133,13 @@ def test_the_contact_sheet_shows_boxes_and_coverage(setting, recipe_file, browse
     green, red = ((sheet == colour).all(axis=-1).nonzero()[1] % 320 for colour in ((60, 230, 60), (60, 60, 240)))
     assert green.min() > 160 > red.min()  # Rachel speaks from the right, and Monica listens on the left.
     assert "reads no faces" in refusal(*command, *tiny.TEXT_ONLY, "--out", tmp_path / "sheet.png")
+
+
+def test_rows_that_were_computed_before_the_gallery_count_as_computed_now(setting, recipe_file, tmp_path, monkeypatch):
+    words, folder = setting
+    store = Store(str(shutil.copytree(folder / "store", tmp_path / "store", ignore=shutil.ignore_patterns("gallery-*"))))
+    next((tmp_path / "store").glob("features/faces-*/a-*.parquet")).unlink()
+    monkeypatch.setattr("erc_platform.workflows.extract.check_nodes", lambda *args: None)
+    monkeypatch.setattr("erc_platform.distributed.extract.run_passes", lambda work, *args: [tiny.compute(step, store) for step in work])
+    output = erc("extract", recipe_file, "--data", folder / "scene.parquet", "--store", store.uri, *words).stdout
+    assert next(line.split()[5] for line in output.splitlines() if line.split()[:1] == ["faces"]) == "3"

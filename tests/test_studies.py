@@ -27,6 +27,17 @@ def test_each_quoted_figure_is_in_a_row_of_the_paper(name, shared):
         assert any(quoted <= row for row in rows), figures
 
 
+@pytest.mark.parametrize("name", ["ssean-table4", "ssean-table6", "ssean-table8", "ssean-table9"])
+@pytest.mark.parametrize(
+    ("corpus", "rate", "sizes"),
+    [("meld", 1e-4, [600, 300, 300, 600]), ("iemocap", 3e-4, [100] * 4), ("iemocap-4-classes-session-1", 3e-4, [100] * 4)],
+)
+def test_each_corpus_gets_the_papers_settings_for_it(name, corpus, rate, sizes):
+    for recipe in load_study(name, corpus=corpus)[1].values():
+        assert [getattr(recipe.model, f"{role}_size") for role in ("text", "audio", "video", "knowledge")] == sizes
+        assert recipe.train.learning_rate == rate
+
+
 def test_the_command_line_beats_the_row_and_the_row_the_study(tmp_path):
     (tmp_path / "mine.yaml").write_text("extends: m2er\n")
     (tmp_path / "study.yaml").write_text(

@@ -1,8 +1,10 @@
 """Jobs that lose an actor, then a node, then their driver, all to SIGKILL; and jobs that race each other."""
 
 import json
+import random
 import re
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -110,6 +112,28 @@ def test_training_ends_with_the_weights_of_an_uninterrupted_run(
     torch.set_num_threads(threads)
     assert Run.load(tmp_path / "run").record["history"] == history
     torch.testing.assert_close(load_file(tmp_path / "run" / "model.safetensors"), fit.best, rtol=0, atol=0)
+
+
+def test_fine_tuning_that_is_killed_at_random_moments_ends_with_the_same_weights(cluster, recipe_file, corpus, tmp_path):
+    command = [*ERC, "finetune", recipe_file, "--data", corpus, "--workers", 2, *tiny.FINETUNE]
+    command += ["finetune.text={epochs: 6, batch_tokens: 60}", "compute.checkpoint_seconds=0.01", "--store"]
+    run(*command, tmp_path / "whole")
+    draw, store, log = random.Random(0), tmp_path / "killed", tmp_path / "log"
+
+    def checkpoints():
+        return {mark.parent.name for mark in store.glob("scratch/*/after-*/whole")}
+
+    for _ in range(2):
+        before = checkpoints()
+        with started(*command, store, log=log) as driver:
+            wait_until(lambda before=before: checkpoints() - before, driver, log)
+            time.sleep(draw.uniform(0, 0.3))
+            working(cluster, "RayTrainWorker")[1].kill()
+        for file in store.rglob("checkpoint_manager_snapshot.json"):
+            file.write_bytes(b"")
+    assert "Resuming after epoch" in run(*command, store)
+    weights = (load_file(next(folder.glob("weights/*/model.safetensors"))) for folder in (store, tmp_path / "whole"))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def test_a_sweep_keeps_its_finished_trials_and_runs_each_number_once(

@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 import tracemalloc
 from dataclasses import replace
 
@@ -8,6 +10,7 @@ import pytest
 from support import erc, refusal
 
 from erc_platform.corpora import load_corpus
+from erc_platform.corpora.fake import write_acted_clip
 from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.errors import UserError
 
@@ -24,6 +27,23 @@ def test_prepare_writes_what_the_reader_gives(prepared, manifest):
     assert (stored.corpus, stored.labels, stored.dialogues) == ("meld", manifest.labels, manifest.dialogues)
     fixed = ["split", "dialogue_id", "utterance_id", "turn", "speaker", "text", "label", "audio_path", "video_path"]
     assert list(pd.read_parquet(prepared).columns[:9]) == fixed
+
+
+def test_a_manifest_that_was_edited_is_not_replaced(prepared, corpus):
+    assert erc("prepare", "meld", corpus, "--out", prepared).exit_code == 0
+    pd.read_parquet(prepared).assign(label="joy").to_parquet(prepared)
+    assert "so it is not replaced" in refusal("prepare", "meld", corpus, "--out", prepared)
+
+
+def test_prepare_reports_a_clip_whose_length_is_far_from_its_rows_times(corpus, tmp_path):
+    copy = shutil.copytree(corpus, tmp_path / "copy")
+    write_acted_clip(copy / "dev_splits_complete" / "dia0_utt2.mp4", 0, 2, 0)
+    output = erc("prepare", "meld", copy, "--out", tmp_path / "meld.parquet").stdout
+    assert re.search(r"length is far from the row's times +1 +dev_0/2\b", output)
+    rows = "".join(f"a,x,copy/dev_splits_complete/dia0_utt{n}.mp4,all.mp4,{n},{n}.5\n" for n in range(4))
+    (tmp_path / "own.csv").write_text(f"dialogue_id,text,audio,video,start,end\n{rows}")
+    output = erc("prepare", "csv", tmp_path / "own.csv", "--out", tmp_path / "own.parquet").stdout
+    assert re.search(r"length is far from the row's times +1 +a/2\b", output)
 
 
 def test_a_manifest_shuffled_in_pandas_gives_the_same_dialogues(prepared, manifest):

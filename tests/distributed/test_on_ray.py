@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import ray
+import ray.data
 import tiny
 import torch
 from safetensors.torch import load_file
@@ -47,6 +48,7 @@ def test_rays_features_equal_those_computed_in_process(recipe_file, corpus, mani
                     np.testing.assert_allclose(row["values"], values, rtol=1e-3, atol=1e-4)
                 assert {name: row[name] for name in wanted} == wanted
 
+    assert ray.data.DataContext.get_current().max_errored_blocks == 0
     before = stamps(tmp_path)
     assert erc(*command).exit_code == 0 and stamps(tmp_path) == before
 

@@ -1,16 +1,23 @@
 """What every registered extractor must do."""
 
+import threading
 from typing import get_args
 
 import numpy as np
 import pytest
 import tiny
+import torch
 from running import cosine, load
+from torch.utils._pytree import tree_leaves
 
-from erc_platform.extractors import AnyExtractor
+from erc_platform.extractors import AnyExtractor, contract
 from erc_platform.extractors.contract import Row, Turn
 
 KINDS = [extractor.model_fields["kind"].default for extractor in get_args(AnyExtractor)]
+HALVED = [e.model_fields["kind"].default for e in get_args(AnyExtractor) if e.uses_bf16]
+ON_GPU = [*HALVED, "elmo"]
+"""The tiny recipe's faces need no network. The detectors are tried in test_gpu.py."""
+WITH_READERS = ["spectrogram", "faces", "face_frames", "face_cnn3d"]
 
 
 @pytest.fixture(params=KINDS)
@@ -55,22 +62,43 @@ def test_nothing_to_read_is_absent(case):
 
 
 @pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "bf16"), *(pytest.param("cuda", precision, marks=pytest.mark.gpu) for precision in ("fp32", "bf16"))],
+    ("case", "device", "precision"),
+    [
+        *((kind, "cpu", "bf16") for kind in HALVED),
+        *(pytest.param(kind, "cuda", "fp32", marks=pytest.mark.gpu) for kind in ON_GPU),
+        *(pytest.param(kind, "cuda", "bf16", marks=pytest.mark.gpu) for kind in HALVED),
+    ],
+    indirect=["case"],
 )
 def test_other_hardware_gives_nearly_the_same_values(case, device, precision):
     extractor, dialogues = case
-    precision = precision if extractor.uses_bf16 else "fp32"
-    rows = load(extractor, device=device, precision=precision)(dialogues[:1])
+    outputs = set()
+
+    def note(module, inputs, output):
+        outputs.update((leaf.device.type, leaf.dtype) for leaf in tree_leaves(output) if isinstance(leaf, torch.Tensor))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        rows = load(extractor, device=device, precision=precision)(dialogues[:1])
+    assert (device, torch.bfloat16 if precision == "bf16" else torch.float32) in outputs
     for row, wanted in zip(rows, load(extractor)(dialogues[:1]), strict=True):
         assert set(row.columns) == set(wanted.columns)
         if "values" in row.columns:
             assert row.columns["values"].dtype == np.float32
             assert cosine(row.columns["values"], wanted.columns["values"]) > 0.999
+        else:  # Rounding may swap a random model's beams, but not their number.
+            assert [len(value) for value in row.columns.values()] == [len(value) for value in wanted.columns.values()]
 
 
-def test_readers_that_run_ahead_change_no_row(case):
+@pytest.mark.parametrize("case", WITH_READERS, indirect=True)
+def test_readers_that_run_ahead_change_no_row(case, monkeypatch):
     extractor, dialogues = case
-    for row, wanted in zip(load(extractor, readers=3)(dialogues), load(extractor)(dialogues), strict=True):
+    expected, threads, ahead = load(extractor)(dialogues), set(), contract._ahead
+
+    def watched(work, *args):
+        return ahead(lambda turn: threads.add(threading.current_thread()) or work(turn), *args)
+
+    monkeypatch.setattr(contract, "_ahead", watched)
+    for row, wanted in zip(load(extractor, readers=3)(dialogues), expected, strict=True):
         assert (row.status, row.reason) == (wanted.status, wanted.reason)
         np.testing.assert_equal(dict(row.columns), dict(wanted.columns))
+    assert threads and threading.current_thread() not in threads

@@ -49,8 +49,9 @@ def test_a_long_dialogue_is_cut_between_turns_into_passages_that_fit(models, see
     draw, reader = random.Random(seed), Reader(models / "roberta", max_tokens=256)
     turns = [Turn("A", "</s>" + "x" * draw.choice([1, 20, 90, 900])) for _ in range(draw.randint(20, 200))]
     passages = reader.read(turns, "dialogue").passages
+    windows = sum(4 if len(turn.text) > 900 else 1 for turn in turns)
     sequences = [[token for utterance in passage for token in utterance] for passage in passages]
-    assert sum(map(len, passages)) == len(turns) and 1 < len(passages) < len(turns) / 2
+    assert sum(map(len, passages)) == windows and 1 < len(passages) < windows / 1.5
     for passage, ids in zip(passages, sequences, strict=True):
         assert len(ids) <= 510 and ids[0] == 0 and (ids.count(0), ids.count(2)) == (1, len(passage))
     assert len(values(Text(model=str(models / "roberta"), context="dialogue"), turns)) == len(turns)
@@ -59,13 +60,8 @@ def test_a_long_dialogue_is_cut_between_turns_into_passages_that_fit(models, see
 def test_tokens_are_rows_of_the_embedding_table(models):
     tokenizer, network = (kind.from_pretrained(models / "roberta") for kind in (AutoTokenizer, AutoModel))
     ids = tokenizer.convert_tokens_to_ids(["Ġ", "H", "i"])
-    (found,) = values(Tokens(model=str(models / "roberta"), max_tokens=3), [Turn(text="Hi!")])
+    (found,) = values(Tokens(model=str(models / "roberta"), max_tokens=3), [Turn(text="Hi")])
     np.testing.assert_array_equal(found, network.embeddings.word_embeddings.weight[ids].detach())
-
-
-def test_very_long_text_is_cut(models):
-    a, b = values(Text(model=str(models / "roberta")), [Turn(text="word " * 5000 + end) for end in "ab"])
-    np.testing.assert_allclose(a, b, atol=1e-6)
 
 
 @pytest.fixture

@@ -95,7 +95,7 @@ def test_a_clip_with_no_face_is_absent(weights, tmp_path):
 
 
 def test_whole_frames_need_no_detector_and_keep_their_colours(tmp_path):
-    write_clip(tmp_path / "red.mp4", np.broadcast_to(np.uint8([0, 0, 250]), (200, 32, 48, 3)).copy(), None)
+    write_clip(tmp_path / "red.mp4", np.broadcast_to(np.uint8([0, 0, 250]), (150, 32, 48, 3)).copy(), None)
     assert Faces(crop="frame").models() == {}
     (row,) = load(Faces(crop="frame"))([[Turn(video=Segment(str(tmp_path / "red.mp4"), ""))]])
     assert list(row.columns["frames"]) == list(range(0, 150, 5))

@@ -22,7 +22,7 @@ SETTINGS = [
     (extractor.model_fields["kind"].default, name)
     for extractor in get_args(AnyExtractor)
     for name in extractor.model_fields
-    if name not in ("kind", "input", *extractor.pretrained)
+    if name not in ("kind", "input", "stored_version", *extractor.pretrained)
 ]
 
 

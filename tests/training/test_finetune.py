@@ -1,5 +1,8 @@
 from dataclasses import replace
 
+import contextlib
+import random
+from safetensors.torch import save_file
 import numpy as np
 import pytest
 import tiny
@@ -11,6 +14,7 @@ from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.pretrained import locate
 from erc_platform.training import finetune
+from erc_platform.training.checkpoints import Checkpoints
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.finetune import FineTune, write_weights
 from erc_platform.training.steps import backward
@@ -101,6 +105,43 @@ def test_a_seed_repeats_exactly_even_across_a_checkpoint(job, context, tmp_path)
     second.restore(tmp_path)
     assert finish(second).history == whole.history != finish(FineTune(replace(work, seed=1))).history
     torch.testing.assert_close((second.best, second.average), (whole.best, whole.average), rtol=0, atol=0)
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_kills_at_random_moments_within_epochs_and_checkpoints_change_no_weight(job, store, monkeypatch, device):
+    work, draw = job("finetune.text={epochs: 2, batch_tokens: 30}"), random.Random(0)
+    whole, checkpoints, resumed_at = finish(FineTune(work, device)), Checkpoints(store, "run"), set()
+
+    def save_or_die(tensors, path):
+        save_file(tensors, path)
+        if draw.random() < 0.08:
+            path.write_bytes(path.read_bytes()[: draw.randrange(100)])
+            raise Killed
+
+    monkeypatch.setattr("erc_platform.training.loop.save_file", save_or_die)
+    while True:
+        checkpoints.restore(loop := FineTune(work, device))
+        resumed_at.add((len(loop.history), len(loop.losses)))
+        with contextlib.suppress(Killed):
+            while not loop.done:
+                loop.run_epoch(lambda done, total, loop=loop: checkpoints.save(loop))
+                checkpoints.save(loop)
+            break
+    assert sum(steps > 0 for _, steps in resumed_at) > 3
+    assert [epoch["loss"] for epoch in loop.history] == pytest.approx([epoch["loss"] for epoch in whole.history], rel=1e-5)
+    exactly = {"rtol": 0, "atol": 0} if device == "cpu" else {"rtol": 1e-3, "atol": 1e-4}
+    torch.testing.assert_close((checkpoints.best()[0], loop.average), (whole.best, whole.average), **exactly)
+
+
+def test_each_window_of_a_long_utterance_is_trained_on_with_its_label(job, manifest):
+    first, *rest = manifest.dialogues
+    longer = replace(manifest, dialogues=([replace(first[0], text="word " * 120, label="fear"), *first[1:]], *rest))
+    fear = [p for p in FineTune(job(data=longer)).train if p.labels.tolist() == [manifest.labels.index("fear")]]
+    assert [int(passage.features["tokens"].mask.sum()) for passage in fear] == [202] * 3
 
 
 def test_the_schedule_and_the_average_follow_their_definitions(job, monkeypatch):

@@ -25,11 +25,10 @@ def gradients(model):
 def work(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     dist.init_process_group("gloo", init_method=f"file://{folder}/group", rank=rank, world_size=2)
-    steps.EVALUATION_BATCH = 2
     results = []
     for model, dialogues in torch.load(folder / "cases.pt", weights_only=False):
         updates = [(steps.backward(model, dialogues[part], WEIGHTS, 2.0), gradients(model)) for part in BATCHES]
-        results.append((updates, [steps.probabilities(model, dialogues[part], 7) for part in BATCHES]))
+        results.append((updates, [steps.probabilities(model, dialogues[part], 7, batch=2) for part in BATCHES]))
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 

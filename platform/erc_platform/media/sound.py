@@ -76,7 +76,7 @@ class _Mix:
         self.start, self.end, self.weights = start, end, weights
         self.runs: list[_Run] = []
         self.products: dict[int, np.ndarray] = {}
-        """By the number of channels, an estimate of the integral over time of each pair's product."""
+        """By the number of channels, each pair's product over time, estimated."""
         self.good = self.bad = 0
         self.goes_on = False
 
