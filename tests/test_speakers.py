@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+import sys
 from dataclasses import replace
 
 import cv2
@@ -38,7 +39,9 @@ def setting(recipe_file, shared, scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("speakers")
     detector = shared / "models" / "retinaface_mnet025.onnx"
     words = [*tiny.M2ER, "inputs.text=[]", "inputs.audio=[]", "features.face_frames.input=speaker_faces"]
-    words.append(f"features.faces={{crop: tracks, embedder: dlib, model: {detector}, max_seconds: 1.5, max_windows: 1}}")
+    words.append(
+        f"features.faces={{crop: tracks, embedder: dlib, model: {detector}, max_seconds: 1.5, max_windows: 1}}"
+    )
     write_manifest(scene, folder / "scene.parquet")
     tiny.trained(tiny.recipe(recipe_file, *words), scene, Store(str(folder / "store")), folder / "run")
     return words, folder
@@ -137,9 +140,13 @@ def test_the_contact_sheet_shows_boxes_and_coverage(setting, recipe_file, browse
 
 def test_rows_that_were_computed_before_the_gallery_count_as_computed_now(setting, recipe_file, tmp_path, monkeypatch):
     words, folder = setting
-    store = Store(str(shutil.copytree(folder / "store", tmp_path / "store", ignore=shutil.ignore_patterns("gallery-*"))))
+    store = Store(
+        str(shutil.copytree(folder / "store", tmp_path / "store", ignore=shutil.ignore_patterns("gallery-*")))
+    )
     next((tmp_path / "store").glob("features/faces-*/a-*.parquet")).unlink()
-    monkeypatch.setattr("erc_platform.workflows.extract.check_nodes", lambda *args: None)
-    monkeypatch.setattr("erc_platform.distributed.extract.run_passes", lambda work, *args: [tiny.compute(step, store) for step in work])
+    monkeypatch.setattr(sys.modules[Extraction.__module__], "check_nodes", lambda *args: None)
+    monkeypatch.setattr(
+        "erc_platform.distributed.extract.run_passes", lambda work, *args: [tiny.compute(step, store) for step in work]
+    )
     output = erc("extract", recipe_file, "--data", folder / "scene.parquet", "--store", store.uri, *words).stdout
     assert next(line.split()[5] for line in output.splitlines() if line.split()[:1] == ["faces"]) == "3"

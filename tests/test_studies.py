@@ -30,7 +30,11 @@ def test_each_quoted_figure_is_in_a_row_of_the_paper(name, shared):
 @pytest.mark.parametrize("name", ["ssean-table4", "ssean-table6", "ssean-table8", "ssean-table9"])
 @pytest.mark.parametrize(
     ("corpus", "rate", "sizes"),
-    [("meld", 1e-4, [600, 300, 300, 600]), ("iemocap", 3e-4, [100] * 4), ("iemocap-4-classes-session-1", 3e-4, [100] * 4)],
+    [
+        ("meld", 1e-4, [600, 300, 300, 600]),
+        ("iemocap", 3e-4, [100] * 4),
+        ("iemocap-4-classes-session-1", 3e-4, [100] * 4),
+    ],
 )
 def test_each_corpus_gets_the_papers_settings_for_it(name, corpus, rate, sizes):
     for recipe in load_study(name, corpus=corpus)[1].values():

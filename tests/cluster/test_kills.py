@@ -114,7 +114,9 @@ def test_training_ends_with_the_weights_of_an_uninterrupted_run(
     torch.testing.assert_close(load_file(tmp_path / "run" / "model.safetensors"), fit.best, rtol=0, atol=0)
 
 
-def test_fine_tuning_that_is_killed_at_random_moments_ends_with_the_same_weights(cluster, recipe_file, corpus, tmp_path):
+def test_fine_tuning_that_is_killed_at_random_moments_ends_with_the_same_weights(
+    cluster, recipe_file, corpus, tmp_path
+):
     command = [*ERC, "finetune", recipe_file, "--data", corpus, "--workers", 2, *tiny.FINETUNE]
     command += ["finetune.text={epochs: 6, batch_tokens: 60}", "compute.checkpoint_seconds=0.01", "--store"]
     run(*command, tmp_path / "whole")

@@ -66,8 +66,44 @@ def test_columns_can_be_mapped_or_ignored(read):
     assert read(renamed, column={**mapping, "label": ""}).labels == ()
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        "conversation_id,Speaker Name,utterance,emotion,video_path,start_time,end_time",
+        "Dialog,name,transcript,Emotion label,File,Begin (s),Stop (s)",
+        "session,participant,sentence,class,recording,onset,end_ms",
+    ],
+)
+def test_the_usual_headers_are_known(read, header):
+    rows = "\na,Ann,x,joy,all.mp4,1.5,2{0}\na,Ben,y,sad,all.mp4,3,4{0}\n"
+    found = read(header + rows.format("000" * header.endswith("ms")))
+    assert found == read("dialogue_id,speaker,text,label,video,start,end" + rows.format(""))
+    assert f"{header.split(',')[5]} as start" in found.remarks[0]
+
+
+def test_a_columns_own_name_wins_and_a_file_column_may_name_sound(read):
+    manifest = read("dialogue_id,utterance,text,emotion,label,file\na,1,x,sad,joy,a.flac\n")
+    assert [(u.text, u.label, u.audio_path[-6:], u.video_path) for u in manifest] == [("x", "joy", "a.flac", None)]
+    assert "These columns are not used: utterance, emotion." in manifest.remarks
+
+
+def test_labels_that_look_alike_are_one_and_na_is_none(read):
+    cells = ["Joy", "joy\u200b", "\u3000JOY", "1.0", "1", "1", "col\xe8re", "cole\u0300re", "NA", "#N/A", "None"]
+    content = written([["dialogue_id", "text", "label", "start", "end"], *(["a", "NA", c, "NA", "NA"] for c in cells)])
+    assert [u.label for u in read(content)] == [*["joy"] * 3, *["1"] * 3, *["colère"] * 2, None, None, "none"]
+    assert list(read(content, labels=["joy", "1.0", "colère", "NA", "none"]))[8].label == "NA"
+
+
+@pytest.mark.parametrize(
+    "total", [["Total", "", "10", "", ""], ["", "", "TOTAL: 10", "", ""], ["", "Sum", "", "10", ""]]
+)
+def test_a_total_is_left_out_but_a_spoken_one_is_not(read, total):
+    assert read(written([HEADER, *ROWS, total])) == read(written([HEADER, *ROWS]))
+    assert [u.text for u in read("dialogue_id,text\n1,Total\ntotal,Yes")] == ["Total", "Yes"]
+
+
 def test_drawn_splits_keep_dialogues_whole_and_depend_on_the_seed_alone(read):
-    rows = [[n, f"line {turn}", "ab"[turn]] for n in range(50) for turn in range(2)]
+    rows = [[n, f"line {n} {turn}", "ab"[turn]] for n in range(50) for turn in range(2)]
 
     def splits(rows, **options):
         return {(u.dialogue_id, u.split) for u in read(written([["dialogue_id", "text", "label"], *rows]), **options)}
@@ -88,6 +124,8 @@ def test_turns_follow_a_recordings_times_or_else_numbered_ids(read, tmp_path):
     assert (first.text, first.start, second.start, second.end) == ("one", 9.25, 62.5, 64)
     assert first.audio_path == first.video_path == path
     assert [u.text for u in read("dialogue_id,utterance_id,text\na,10,two\na,9,one\n")] == ["one", "two"]
+    clips = "dialogue_id,text,audio,video,start,end\na,two,2.wav,m.mp4,3,4\na,one,1.wav,m.mp4,1,2\n"
+    assert [u.text for u in read(clips)] == ["one", "two"]
 
 
 def test_a_speaker_is_one_person_in_any_letter_case(read):
@@ -108,6 +146,9 @@ def test_times_never_cut_a_clip_that_is_cut_already(read, tmp_path):
     [
         ("id,text\n1,a", [], "no column dialogue_id.*--column NAME=HEADER"),
         ("dialogue_id,text\n1,a\n,b", [], "line 3: dialogue_id is empty"),
+        ("dialogue_id,text\nmonday,a\nMONDAY,b", [], "'monday' on line 2, and 'MONDAY' on line 3"),
+        ("dialogue_id,text,video,in,out\n1,a,m.mp4,0,1\n2,b,m.mp4,1,2", [], "2 rows share m.mp4.*not used: in, out"),
+        ("dialogue_id,text,audio,start,end\n1,a,m.wav,0,1\n1,b,m.wav,,", [], "no times on line 3"),
         ("dialogue_id,text\n1,a, b", [], "line 2: 3 cells under a header of 2"),
         ("dialogue_id,utterance_id,text\n1,7,a\n2,7,b\n1,7,c", [], "dialogue '1', utterance '7' is on lines 2, 4"),
         ("dialogue_id,text,label\n1,a,jyo\n1,b,joy\n1,c,Jyo", ["--labels", "joy,sad"], "'jyo' on lines 2, 4"),

@@ -84,7 +84,14 @@ def test_a_tracks_crops_are_spread_too(shared, sample):
 
 
 def test_too_many_faces_are_thinned_by_whole_frames():
-    assert _thinned([[f"{frame}{face}" for face in "ab"] for frame in range(9)], 7) == ["0a", "0b", "4a", "4b", "8a", "8b"]
+    assert _thinned([[f"{frame}{face}" for face in "ab"] for frame in range(9)], 7) == [
+        "0a",
+        "0b",
+        "4a",
+        "4b",
+        "8a",
+        "8b",
+    ]
 
 
 def test_a_cut_in_the_video_is_stored_and_counted_for_what_is_computed_from_it(recipe_file, manifest, store):

@@ -1,13 +1,12 @@
-from dataclasses import replace
-
 import contextlib
 import random
-from safetensors.torch import save_file
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tiny
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from erc_models.batch import collate
 from erc_platform.errors import UserError
@@ -132,7 +131,9 @@ def test_kills_at_random_moments_within_epochs_and_checkpoints_change_no_weight(
                 checkpoints.save(loop)
             break
     assert sum(steps > 0 for _, steps in resumed_at) > 3
-    assert [epoch["loss"] for epoch in loop.history] == pytest.approx([epoch["loss"] for epoch in whole.history], rel=1e-5)
+    assert [epoch["loss"] for epoch in loop.history] == pytest.approx(
+        [epoch["loss"] for epoch in whole.history], rel=1e-5
+    )
     exactly = {"rtol": 0, "atol": 0} if device == "cpu" else {"rtol": 1e-3, "atol": 1e-4}
     torch.testing.assert_close((checkpoints.best()[0], loop.average), (whole.best, whole.average), **exactly)
 

@@ -122,7 +122,7 @@ class _Mix:
         return mixed
 
     def better_weights(self) -> np.ndarray | None:
-        """If the downmix may have lost the sound: to channels of opposite polarity, or to one that it took for the bass."""
+        """If the downmix may have lost the sound, to opposite polarity or to a channel that it took for bass."""
         if not self.products:
             return None
         products = np.nan_to_num(max(self.products.values(), key=np.trace))

@@ -20,7 +20,7 @@ CHANGE = re.compile(r"(?:[-\u2010\u2013\u2014](?![\d-])|>>+)\s*")
 CHANGE_WITHIN = re.compile(r"\s(?=>>)|(?<=[.?!])\s(?=[A-Z]{2,}(?: [A-Z]+)?: )")
 DASH_WITHIN = re.compile(r"(?<=[.?!])\s(?=[-\u2013\u2014] )")
 BRACKETED = re.compile(r"(?:\[([^\]]{0,80})\]|\(((?:[^()]|\([^()]*\)){0,80})\))\s*([:\uff1a])?\s*(.*)")
-BEFORE_COLON = re.compile(r'([^:\uff1a"\u201c]{1,80}?)\s*(?::(?![\d/)(])|\uff1a)\s*(.*)')
+BEFORE_COLON = re.compile(r'([^:\uff1a"\u201c][^:\uff1a]{0,79}?)\s*(?::(?![\d/)(])|\uff1a)\s*(.*)')
 NUMBERED = re.compile(r"(speaker|spk|participant|person)[ _]?(\d+|\?|[a-z])", re.IGNORECASE)
 ADDRESS = re.compile(r"\S+@\S+\.\w+|\+?[\d(][\d ()*.-]{6,}")
 AFTER_NAME = re.compile(r"\s*[(\[|,/].*|\s[-\u2013].*")
@@ -63,6 +63,8 @@ class _Line:
 def as_turns(cues: Sequence[Cue]) -> tuple[list[Turn], list[str]]:
     """A cue with several speakers gives each a turn, with the cue's times. Also returns remarks."""
     lines = [line for number, cue in enumerate(cues) for line in _lines(number, cue)]
+    if sum(line.form == "colon" for line in lines) > len(cues) / 2:  # A display name may begin with a bracket.
+        lines = [_before_colon(line, heads=False) if line.form == "bracket" else line for line in lines]
     names = _names(lines, len(cues))
     turns: list[Turn] = []
     for line in lines:
@@ -107,11 +109,22 @@ def _with_name(line: _Line, heads: bool) -> _Line:
         name, colon, rest = (match[1] or match[2] or "").strip(), match[3], match[4]
         if colon or NUMBERED.fullmatch(name):
             return replace(line, form="sure", name=name, rest=rest)
-        if (rest or heads) and not (BEFORE_COLON.fullmatch(rest) and ADDRESS.fullmatch(line.text.partition(":")[0])):
+        if rest or heads:
             return replace(line, form="bracket" if rest else "heading", name=name, rest=rest)
+    return _before_colon(line, heads)
+
+
+def _before_colon(line: _Line, heads: bool) -> _Line:
     if (match := BEFORE_COLON.fullmatch(line.text)) and (match[2] or heads):
         return replace(line, form="sure" if NUMBERED.fullmatch(match[1]) else "colon", name=match[1], rest=match[2])
     return line
+
+
+def _is_speech(name: str) -> bool:
+    """Such as "Step 2" or "So here is the thing", but not "So Young Kim"."""
+    first, *rest = name.split() or [""]
+    is_sentence = name.isupper() or all(word.islower() or word.isdecimal() for word in rest)
+    return bool(NOT_A_NAME.fullmatch(first.rstrip(","))) and is_sentence
 
 
 def _is_like_a_name(name: str) -> bool:
@@ -119,7 +132,7 @@ def _is_like_a_name(name: str) -> bool:
     words = AFTER_NAME.sub("", name).split()
     if ADDRESS.fullmatch(name) or not words:
         return bool(name) and bool(ADDRESS.fullmatch(name))
-    if len(words) > 4 or NOT_A_NAME.fullmatch(words[0]) or re.search("[?!\u3002\uff0c\uff01\uff1f]", name):
+    if len(words) > 4 or _is_speech(name) or re.search("[?!\u3002\uff0c\uff01\uff1f]", name):
         return False
     return words[0][0].isalpha() and not any(word.islower() and not PARTICLE.fullmatch(word) for word in words)
 
@@ -136,8 +149,15 @@ def _names(lines: Sequence[_Line], cues: int) -> set[str]:
         # In brackets, capitals and lower case describe a sound.
         likely = [x for x in own if _is_like_a_name(x.name) and (form == "colon" or not x.name.isupper())]
         if len(named) > cues / 2 and (form == "colon" or likely or (form == "heading" and len(named) == cues)):
-            every_cue = len(named) == cues and form != "bracket"
-            chosen = [x for x in starting if every_cue or _may_be_a_display_name(x, counts[folded(x.name)])]
+            # Where nearly every cue has one, it is a display name, and people type what they like.
+            most_words = 80 if len(named) == cues else 3 if len(named) >= 0.75 * cues or not likely else 0
+            chosen = [
+                line
+                for line in starting
+                if form != "bracket"
+                and not _is_speech(line.name)
+                and (counts[folded(line.name)] > 1 or len(AFTER_NAME.sub("", line.name).split()) <= most_words)
+            ]
             chosen += [line for line in likely if line.opens or line.changes or form != "bracket"]
         elif len(likely) > 1 and (likely[0].cue == 0 or any(counts[folded(line.name)] > 1 for line in likely)):
             chosen = likely
@@ -145,14 +165,6 @@ def _names(lines: Sequence[_Line], cues: int) -> set[str]:
             chosen = [line for line in likely if line.name.isupper() or line.changes]
         names.update(folded(line.name) for line in chosen)
     return names
-
-
-def _may_be_a_display_name(line: _Line, count: int) -> bool:
-    """In a file that names most cues, where people type any name that they like."""
-    words = AFTER_NAME.sub("", line.name).casefold().split()
-    if line.form == "bracket" or (words and NOT_A_NAME.fullmatch(words[0])):
-        return False
-    return count > 1 or len(words) <= 2
 
 
 def _attributed(turns: list[Turn]) -> tuple[list[Turn], list[str]]:
