@@ -2,6 +2,7 @@ import csv
 import io
 import random
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 
@@ -50,6 +51,7 @@ SAVED = {
     "Excel": written([HEADER, *ROWS], lineterminator="\r\n", quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
     "other case": written([["Dialogue ID", "SPEAKER", "Text", "Label", "Split"], *SHOUTED]),
     "title and gaps": written([["My talks"], [], HEADER, *ROWS[:3], [""] * 5, [], *ROWS[3:], []]),
+    "decomposed accents": unicodedata.normalize("NFD", written([HEADER, *ROWS])),
     "other order": written([[*reversed(row), "notes"] for row in [HEADER, *ROWS]]),
 }
 
@@ -88,7 +90,7 @@ def test_a_columns_own_name_wins_and_a_file_column_may_name_sound(read):
 
 
 def test_labels_that_look_alike_are_one_and_na_is_none(read):
-    cells = ["Joy", "joy\u200b", "\u3000JOY", "1.0", "1", "1", "col\xe8re", "cole\u0300re", "NA", "#N/A", "None"]
+    cells = ["Joy", "joy\u200b", "\u3000ＪＯＹ.", "1.0", "1", "1", "col\xe8re", "cole\u0300re", "NA", "#N/A", "None"]
     content = written([["dialogue_id", "text", "label", "start", "end"], *(["a", "NA", c, "NA", "NA"] for c in cells)])
     assert [u.label for u in read(content)] == [*["joy"] * 3, *["1"] * 3, *["colère"] * 2, None, None, "none"]
     assert list(read(content, labels=["joy", "1.0", "colère", "NA", "none"]))[8].label == "NA"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -72,7 +73,7 @@ def read_own_table(
                     utterance_id=row["utterance_id"] or str(turn),
                     turn=turn,
                     speaker=speakers[folded(row["speaker"])],
-                    text=row["text"],
+                    text=unicodedata.normalize("NFC", row["text"]),
                     label=names.get(folded(row["label"])),
                     audio_path=_media(path, row["audio"]) or video,
                     video_path=video,

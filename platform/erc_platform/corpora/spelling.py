@@ -22,8 +22,9 @@ def visible(name: str) -> str:
 
 @lru_cache(1 << 16)
 def folded(name: str) -> str:
-    """Equal for `Joy` and `joy`, and for `1` and `1.0`."""
-    key = JOINERS.sub("", visible(name)).casefold().replace("\u2019", "'")
+    """Equal for `Joy`, `joy.` and its full-width form, and for `1` and `1.0`."""
+    key = unicodedata.normalize("NFKC", JOINERS.sub("", visible(name))).casefold().replace("\u2019", "'")
+    key = re.sub(r"(?<=\w)\.$", "", key)
     return number[1] if (number := WHOLE_NUMBER.fullmatch(key)) else key
 
 

@@ -50,7 +50,8 @@ def read_text(path: Location, encoding: str | None = None) -> Text:
 
 def plain(text: str) -> str:
     """Without the characters that are invisible in a spreadsheet, but other tokens to a text encoder."""
-    return text.replace("\xa0", " ").replace("\0", "")
+    # A JSON escape may spell half of a surrogate pair, which no file can store.
+    return text.replace("\xa0", " ").replace("\0", "").encode(errors="replace").decode()
 
 
 def _codec(encoding: str) -> str:

@@ -40,5 +40,4 @@ def read_json_lines(header: Header, encoding: str | None) -> Grid:
 def _text(value: Any, where: str) -> str:
     if isinstance(value, list | dict):
         raise UserError(f"{where} holds several values. Give each utterance a line, with one value under each key.")
-    # An escape may spell half of a surrogate pair, which no file can store.
-    return "" if value is None else plain(str(value)).encode(errors="replace").decode()
+    return "" if value is None else plain(str(value))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from erc_platform.corpora.spelling import INVISIBLE
+from erc_platform.corpora.text_file import plain
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
 
@@ -120,4 +121,4 @@ def _segment(path: Path, number: int, entry: dict[str, Any]) -> Cue:
     if start is None or end is None or end < start:
         raise UserError(f"{path}: segment {number} has no start and later end, in seconds. Mend it.")
     text, speaker = entry["text" if "text" in entry else "body"], entry.get("speaker")
-    return Cue(start, end, tuple(text.strip().splitlines()), None if speaker is None else str(speaker))
+    return Cue(start, end, tuple(plain(text).strip().splitlines()), None if speaker is None else plain(str(speaker)))

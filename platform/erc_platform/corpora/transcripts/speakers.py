@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Literal
 
-from erc_platform.corpora.spelling import commonest, folded
+from erc_platform.corpora.spelling import commonest, folded, visible
 from erc_platform.corpora.transcripts.cues import Cue
 
 VOICE = re.compile(r"<v(?:\.[^\s>]*)?(?:\s+([^>]*))?>", re.IGNORECASE)
@@ -100,7 +100,7 @@ def _lines(number: int, cue: Cue) -> Iterator[_Line]:
 
 
 def _unescaped(text: str) -> str:
-    return " ".join(ENTITY.sub(lambda entity: html.unescape(entity[0]), text).split())
+    return visible(ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
 
 
 def _with_name(line: _Line, heads: bool) -> _Line:
