@@ -27,7 +27,10 @@ def pictures(path, start=None, end=None):
     return [frame.picture() for frame in read_video(Segment(str(path), "digest", start, end), 30)]
 
 
-@pytest.mark.parametrize(("suffix", "codecs"), [("mp3", []), ("ts", ["-c:v", "libx264"]), ("vob", []), ("aac", [])])
+@pytest.mark.parametrize(
+    ("suffix", "codecs"),
+    [("mp3", []), ("ts", ["-c:v", "libx264"]), ("vob", []), ("aac", []), ("ogg", []), ("opus", [])],
+)
 def test_joined_files_play_one_after_the_other(ffmpeg, tmp_path, suffix, codecs):
     filmed = suffix in ("ts", "vob")
     for name, hertz in (("black", 300), ("white", 700)):
@@ -40,6 +43,15 @@ def test_joined_files_play_one_after_the_other(ffmpeg, tmp_path, suffix, codecs)
     assert found == pytest.approx([950, 450, 700, 800, 600], abs=20)
     if filmed:
         assert [{round(p.mean() / 255) for p in pictures(joined, t, t + 1)} for t in (6, 1, 3.5)] == [{1}, {0}, {0, 1}]
+
+
+@pytest.mark.parametrize("suffix", ["mp3", "aac"])
+def test_a_change_of_sample_rate_keeps_the_time(ffmpeg, tmp_path, suffix):
+    for rate, hertz in ((48_000, 300), (22_050, 700)):
+        ffmpeg(*lavfi(rising(hertz, 4)), "-ar", rate, tmp_path / f"{rate}.{suffix}")
+    joined = tmp_path / f"joined.{suffix}"
+    joined.write_bytes(b"".join((tmp_path / f"{rate}.{suffix}").read_bytes() for rate in (48_000, 22_050)))
+    assert [pitch(joined, start, start + 1) for start in (5.5, 2, 6.5)] == pytest.approx([900, 550, 1000], abs=20)
 
 
 def test_a_bad_packet_is_skipped_and_a_segment_of_them_is_unreadable(ffmpeg, tmp_path):
@@ -118,7 +130,9 @@ def test_the_last_frame_stays_while_the_sound_goes_on_but_not_where_the_file_was
         pictures(short, 8, 9)
 
 
-@pytest.mark.parametrize("options", ["-write_xing 0 -f mp3", "-f adts", "-c:a pcm_s16le -live 1 -f matroska"])
+@pytest.mark.parametrize(
+    "options", ["-write_xing 0 -f mp3", "-f adts", "-seekable 0 -f avi", "-c:a pcm_s16le -live 1 -f matroska"]
+)
 def test_a_length_is_never_guessed_from_the_bit_rate(ffmpeg, tmp_path, options):
     loud_then_quiet = r"aevalsrc=if(lt(t\,6)\,random(0)-0.5\,0):s=16000:d=20"
     picture = ["testsrc=s=320x240:r=2:d=20"] * ("matroska" in options)

@@ -1,7 +1,8 @@
 """Streaming decoders. A segment holds what a player shows and plays between its two times."""
 
 from erc_platform.media.frames import Frame, read_video
-from erc_platform.media.recording import duration, require_bytes, require_track
+from erc_platform.media.opening import duration, require_track
+from erc_platform.media.recording import require_bytes
 from erc_platform.media.segment import Absent, Segment, Unreadable
 from erc_platform.media.sound import SAMPLE_RATE, read_audio
 

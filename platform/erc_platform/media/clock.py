@@ -37,9 +37,10 @@ def _shift(packet: Packet, seconds: float) -> None:
 
 
 class Splicer:
-    """For a pass from the start. MPEG streams can be joined byte for byte, and their timestamps then start again."""
+    """For a pass from the start. MPEG and Ogg streams can be joined byte for byte, and their timestamps then start again."""
 
-    def __init__(self) -> None:
+    def __init__(self, forward_jump: float = FORWARD_JUMP) -> None:
+        self._forward_jump = forward_jump
         self.seams: dict[int, list[tuple[int, float]]] = defaultdict(list)
         self._offsets: dict[int, float] = defaultdict(float)
         self._newest_offset = 0.0
@@ -60,7 +61,7 @@ class Splicer:
 
     def _follows(self, track: int, time: float) -> bool:
         latest = max(self._ends.values(), default=time)
-        return self._ends.get(track, time) - BACKWARD_JUMP <= time <= latest + FORWARD_JUMP
+        return self._ends.get(track, time) - BACKWARD_JUMP <= time <= latest + self._forward_jump
 
 
 def spliced(seams: Seams, byte: int) -> Clock:

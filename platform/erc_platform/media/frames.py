@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from erc_platform.media.recording import TICK, Recording, Timed, opened
+from erc_platform.media.opening import opened
+from erc_platform.media.recording import TICK, Recording, Timed
 from erc_platform.media.segment import Absent, Segment, Unreadable
 
 if TYPE_CHECKING:

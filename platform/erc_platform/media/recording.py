@@ -7,12 +7,11 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
 from operator import itemgetter
-from threading import Lock
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,25 +19,21 @@ import numpy as np
 from erc_platform.errors import UserError
 from erc_platform.locations import Remote, is_uri, located, reaching
 from erc_platform.media.clock import Clock, Seams, Splicer, counted, packet_length, packet_time, spliced
-from erc_platform.media.segment import Absent, Segment, Unreadable
+from erc_platform.media.segment import Absent, Unreadable
 from erc_platform.watchdog import decoding
 
 READ_BYTES = 1 << 20
 """Most clips are then one request to a bucket."""
-KEPT_OPEN = 4
 KEPT_SCANS = 64
 MPEG_STREAMS = ("mpegts", "mpeg")
-STATED_LENGTH = ("mov", "matroska", "wav", "w64", "aiff", "caf", "flac", "ogg", "avi", "asf", "flv", "mxf")
-"""For other formats FFmpeg may guess the length from the bit rate."""
+STATED_LENGTH = ("mov", "matroska", "wav", "w64", "aiff", "caf", "flac", "asf", "flv", "mxf")
+"""For other formats FFmpeg may guess the length from the bit rate, or give that of one joined part."""
 LATE_ORIGIN = 0.1
 KEY_FRAME_SPACING = 0.5
 """The fewest seconds between two key frames that a scan notes."""
 SETTLING = {"audio": 1.0, "video": 0.0}
 """Seconds decoded ahead of a segment. Sound decoders need earlier packets, whose first timestamps may be wrong."""
 TICK = 1e-6
-
-_idle: list[Recording] = []
-_idle_lock = Lock()
 
 
 class Timed(NamedTuple):
@@ -66,6 +61,7 @@ class Recording:
         # FFmpeg's seeks land anywhere in an MPEG stream, and go by a rounded bit rate in a compressed WAV file.
         compressed = any(not (t.codec_context and t.name.startswith("pcm_")) for t in self._container.streams.audio)
         self._seeks_by_scan = self._format in MPEG_STREAMS or (self._format == "wav" and compressed)
+        self._first_rate = next((t.sample_rate for t in self._container.streams.audio if t.codec_context), None)
         self.reached = 0.0
         """The end of the latest packet that was read, in any track: the recording lasts at least so long."""
         self._last_packets: dict[int, float] = {}
@@ -81,6 +77,8 @@ class Recording:
             self._resources.enter_context(self._container)
         self._at_start, self._format = True, self._container.format.name.partition(",")[0]
         self._clock: Clock | None = Splicer() if self._format in MPEG_STREAMS else None
+        if self._format == "ogg":
+            self._clock = Splicer(forward_jump=math.inf)
         if not self._container.streams:
             raise Unreadable("no track can be read")
 
@@ -126,11 +124,13 @@ class Recording:
         """The track's frames to its end, from one that is no later than `start` unless the track begins after it."""
         track, lead = self.track(medium), SETTLING[medium]
         begins = self._seconds(track, track.start_time) or 0.0
-        # A seek may land late, or on a key frame that later frames do not depend on alone. So each is checked.
-        while (target := max(start, begins) - lead) > begins:
+        # A seek may land late, so each is checked. Joined Ogg files cannot be sought in at all.
+        while (target := max(start, begins) - lead) > begins and not (self._format == "ogg" and self._scan.seams):
             if self._seek(track, target):
                 frames = self._decoded(track, target)
                 first = next((timed for timed in frames if timed.frame), None)
+                if first and self._format == "aac" and first.frame.sample_rate != self._first_rate:
+                    break  # Its timestamps are counted at the first sample rate.
                 if first and first.time <= start - SETTLING[medium] / 2 + TICK:
                     return chain([first], frames)
             lead = 2 * lead + 1
@@ -155,7 +155,7 @@ class Recording:
             where = {"offset": math.floor((self.origin + time + TICK) / track.time_base), "stream": track}
         else:  # Matroska's index covers the video alone.
             where = {"offset": math.floor((self.origin + time) * 1e6)}
-        self._at_start = False
+        self._at_start, self._clock = False, self._clock if self._seeks_by_scan else None
         try:
             with decoding():
                 self._container.seek(**where)
@@ -178,7 +178,7 @@ class Recording:
                 with decoding():
                     packet = next(packets, None)
             except av.FFmpegError as error:
-                _rule_out_the_machine(self.path, error)
+                rule_out_the_machine(self.path, error)
                 packet = None
             if packet is None:
                 self._last_packets |= latest
@@ -219,12 +219,13 @@ class Recording:
                     frames = decoder.decode(packet)
             except av.FFmpegError as error:
                 if isinstance(error, MemoryError):
-                    _rule_out_the_machine(self.path, error)
+                    rule_out_the_machine(self.path, error)
                 frames = []
                 if packet is not None:
                     yield Timed(time, None)
             for frame in frames:
-                stamped = self._seconds(track, frame.best_effort_timestamp)
+                recounted = self._format == "aac" and frame.sample_rate != self._first_rate
+                stamped = None if recounted else self._seconds(track, frame.best_effort_timestamp)
                 shown = stamped if stamped is not None else time if expected is None else expected
                 expected = shown + (usual or frame.samples / frame.sample_rate)
                 yield Timed(shown, frame)
@@ -240,38 +241,11 @@ def _new_decoder(track: Any) -> Any:
 
 @lru_cache(KEPT_SCANS)
 def _scanned(path: str, digest: str) -> Scan:
-    with opened(Segment(path, digest)) as recording:
+    with closing(Recording(path, digest)) as recording:
         return recording.scan()
 
 
-@contextmanager
-def opened(segment: Segment) -> Iterator[Recording]:
-    """A file that has times in it stays open for its next segment: opening takes longer the longer it is."""
-    import av
-
-    keep, recording = segment.start is not None and bool(segment.digest), None
-    if keep:
-        with _idle_lock:
-            if recording := next((r for r in _idle if (r.path, r.digest) == (segment.path, segment.digest)), None):
-                _idle.remove(recording)
-    try:
-        yield (recording := recording or Recording(segment.path, segment.digest))
-    except BaseException as error:
-        keep = keep and isinstance(error, Absent | GeneratorExit)
-        if isinstance(error, av.FFmpegError):
-            _rule_out_the_machine(segment.path, error)
-            raise Unreadable(error.strerror) from error
-        raise
-    finally:
-        if recording and keep:
-            with _idle_lock:
-                _idle.append(recording)
-                recording = _idle.pop(0) if len(_idle) > KEPT_OPEN else None
-        if recording:
-            recording.close()
-
-
-def _rule_out_the_machine(path: str, error: Exception) -> None:
+def rule_out_the_machine(path: str, error: Exception) -> None:
     """Only what the bytes cause may be stored as a status, but FFmpeg reports some damage as a system error.
 
     So the machine is asked directly: for FFmpeg's largest allocation, and for the file's bytes.
@@ -288,17 +262,3 @@ def require_bytes(path: str) -> None:
                 pass
     except OSError as error:
         raise UserError(f"{path} cannot be read ({error.strerror or error}). Every node must see the data.") from error
-
-
-def duration(path: str) -> float:
-    """Seconds."""
-    with opened(Segment(path, "")) as recording:
-        return recording.length
-
-
-def require_track(segment: Segment, medium: Any) -> None:
-    """Raises `Absent` or `Unreadable` if it is plain without decoding that the segment has no "audio" or "video"."""
-    with opened(replace(segment, start=None)) as recording:
-        recording.track(medium)
-        if segment.start and segment.start >= recording.length:
-            raise Absent(f"the row starts at {segment.start:g} s, and the file lasts {recording.length:.1f} s")
