@@ -37,7 +37,7 @@ def _shift(packet: Packet, seconds: float) -> None:
 
 
 class Splicer:
-    """For a pass from the start. MPEG and Ogg streams can be joined byte for byte, and their timestamps then start again."""
+    """For a pass from the start. MPEG and Ogg files can be joined, and their timestamps then start again."""
 
     def __init__(self, forward_jump: float = FORWARD_JUMP) -> None:
         self._forward_jump = forward_jump
