@@ -163,7 +163,7 @@ def test_a_corpus_that_cannot_feed_the_recipe_is_refused_with_a_remedy_that_work
         assert cause in line and line == refusal(*command, *data, "--dry-run", remarks=1)
         assert erc(*command, *data, "--dry-run", *re.findall(r"inputs\.\w+=null", line)).exit_code == 0
     late = own_table(tmp_path / "t.csv", corpus, video="sound.wav", start=1500, end=2500)
-    assert "the row starts at 1500 s, and the file lasts 1.0 s" in refusal(*command, *late, remarks=1)
+    assert "a row starts at 1500 s, and the file lasts 1.0 s" in refusal(*command, *late, remarks=1)
     assert "needs two labels" in refusal(*command, *own_table(tmp_path / "t.csv", corpus, label="joy"), remarks=1)
 
 

@@ -89,6 +89,18 @@ def test_a_columns_own_name_wins_and_a_file_column_may_name_sound(read):
     assert "These columns are not used: utterance, emotion." in manifest.remarks
 
 
+def test_guessed_columns_that_cannot_serve_are_left_out_with_a_remark(read, tmp_path):
+    for name in "ab":
+        write_acted_clip(tmp_path / f"{name}.mp4", 0, 0.4, 0)
+    content = "dialogue_id,text,emotion,StartTime,EndTime,{}\nd,x,joy,10,12,a.mp4\nd,y,awe,12,12,b.mp4\n"
+    for last, cause in (("video", "a.mp4 lasts 0.4 s"), ("notes", "fail on line 3")):
+        manifest = read(content.format(last), labels=["joy"], draws_splits=False)
+        assert [(u.start, u.label) for u in manifest] == [(None, None)] * 2
+        assert cause in manifest.remarks[-2] and "emotion has labels that the run lacks" in manifest.remarks[-1]
+    with pytest.raises(UserError, match="line 3: end, 12, is not after start"):
+        read(content.format("video").replace("b.mp4", "a.mp4"))
+
+
 def test_labels_that_look_alike_are_one_and_na_is_none(read):
     cells = ["Joy", "joy\u200b", "\u3000ＪＯＹ.", "1.0", "1", "1", "col\xe8re", "cole\u0300re", "NA", "#N/A", "None"]
     content = written([["dialogue_id", "text", "label", "start", "end"], *(["a", "NA", c, "NA", "NA"] for c in cells)])

@@ -129,6 +129,10 @@ SPOKEN = {
             "Mia Roth>Seven",
         ],
     ),
+    "a podcast in lower case": (
+        ["mia: One", "two", "three", "jo: Four", "five"],
+        ["mia>One", "mia>two", "mia>three", "jo>Four", "jo>five"],
+    ),
     "Meet": (
         ["(Mia Roth)\nOne\ntwo", "(jo (Acme))\nThree\n-\n(Mia Roth)\nFour", "()\nFive"],
         ["Mia Roth>One two", "jo (Acme)>Three", "Mia Roth>Four", ">Five"],
@@ -143,8 +147,8 @@ SPOKEN = {
         [">(laughs) One", ">[DOOR SLAMS] Two", ">[Music] Three"],
     ),
     "two in a cue": (
-        ["MIA: One\ntwo\nJO: Three", "Mia: Four. JO: Five."],
-        ["MIA>One two", "JO>Three", "MIA>Four.", "JO>Five."],
+        ["MIA: One\ntwo\nJO: Three", "MIA: Four. JO: Five.", "Mia: Six. FYI: seven."],
+        ["MIA>One two", "JO>Three", "MIA>Four.", "JO>Five.", "MIA>Six. FYI: seven."],
     ),
     "a change with no name": (
         ["&gt;&gt; MIA: One &gt;&gt; Two", "three", "- MIA: Four. - Five."],

@@ -6,12 +6,13 @@ import mimetypes
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 
 from erc_platform.corpora.spelling import folded, visible
 from erc_platform.corpora.tables import Table, read_table
 from erc_platform.corpora.tables.grid import plain_name
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
+from erc_platform.locations import Location, beside, is_uri
 
 
 def _each(stems: str, endings: str, others: str = "") -> list[str]:
@@ -61,6 +62,19 @@ def seconds_in_unit(header: str) -> float:
     return 0.001 if plain_name(header).endswith(("ms", "msec", "milliseconds")) else 1
 
 
+def guessed_columns(table: Table, mapped: Mapping[str, str]) -> set[str]:
+    """Those that were found under another of their usual headers."""
+    return {
+        name for name, title in table.headers.items() if name not in mapped and plain_name(title) != plain_name(name)
+    }
+
+
+def media_path(table: Location, cell: str) -> str | None:
+    if not cell or is_uri(cell):
+        return cell or None
+    return beside(table, str(Path(PureWindowsPath(cell).as_posix()).expanduser()))
+
+
 def read_columns(path: Location, mapped: Mapping[str, str], labels: Sequence[str], encoding: str | None) -> Table:
     """Every row gets every column.
 
@@ -79,11 +93,7 @@ def read_columns(path: Location, mapped: Mapping[str, str], labels: Sequence[str
     table = read_table(path, required, optional, spellings, encoding, "Name other headers with --column NAME=HEADER.")
     table = _without_totals(_with_no_values(_with_files(table), set(map(folded, labels))))
 
-    renamed = [
-        f"{h} as {name}"
-        for name, h in table.headers.items()
-        if name not in mapped and plain_name(h) != plain_name(name)
-    ]
+    renamed = [f"{title} as {name}" for name, title in table.headers.items() if name in guessed_columns(table, mapped)]
     remarks = [f"Read the column{'s' * (len(renamed) > 1)} {', '.join(renamed)}."] * bool(renamed)
     remarks += [f"These columns are not used: {', '.join(table.unused)}."] * bool(table.unused)
     rows = {line: dict.fromkeys(SPELLINGS, "") | row for line, row in table.rows.items()}

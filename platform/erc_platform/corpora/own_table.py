@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import math
-import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from operator import itemgetter
-from pathlib import Path, PureWindowsPath
 
 from erc_platform.corpora.dialogues import Dialogue, Utterance, group_dialogues
 from erc_platform.corpora.manifest import MEDIA, Manifest
-from erc_platform.corpora.own_columns import Rows, on_lines, read_columns, seconds_in_unit, some
+from erc_platform.corpora.own_columns import Rows, guessed_columns, media_path, on_lines, read_columns, some
+from erc_platform.corpora.own_times import Times, cut_sounds, in_order, read_times
 from erc_platform.corpora.spelling import commonest, folded
 from erc_platform.corpora.splits import draw_splits, with_splits
 from erc_platform.corpora.tables import Table
-from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
-from erc_platform.locations import Location, beside, is_uri, located
-from erc_platform.media import Unreadable, duration
+from erc_platform.locations import Location
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -29,8 +24,6 @@ SPLIT_NAMES = {
 }
 HELD_OUT = 0.1
 MAX_LABELS = 100
-CLIPS_TRIED = 20
-SLACK_SECONDS = 0.5
 
 
 def read_own_table(
@@ -46,26 +39,29 @@ def read_own_table(
     `seed` draws missing splits. A table that is only to be labelled needs none.
     """
     table = read_columns(path, column or {}, labels, encoding)
+    guessed = guessed_columns(table, column or {})
     rows, lines_by_dialogue = table.rows, _dialogue_lines(path, table.rows)
     if "utterance_id" in table.headers:
         _check_ids(path, rows)
-    _check_shared_files(path, table)
+    times, on_times = read_times(path, table, guessed >= {"start", "end"})
+    _check_shared_files(path, table, times)
     found = _lines_by(rows, lambda row: folded(row["label"]))
     found.pop("", None)
+    remarks = [*table.remarks, *filter(None, [on_times])]
+    if "label" in guessed and not draws_splits and found.keys() - set(map(folded, labels)):
+        remarks.append(f"The column {table.headers['label']} has labels that the run lacks, so it is not used.")
+        found = {}
     names = _label_names(path, rows, found, labels)
     splits = _given_splits(path, rows, lines_by_dialogue)
     if not labels:
         _check_trained(path, rows, found)
-    speakers = commonest(row["speaker"] for row in rows.values())
-    uses = Counter(cell for row in rows.values() for cell in {row["audio"], row["video"]} if cell)
-    units = [seconds_in_unit(table.headers.get(name, "")) for name in ("start", "end")]
+    speakers, already_cut = commonest(row["speaker"] for row in rows.values()), cut_sounds(rows)
 
     utterances = []
     for name, lines in lines_by_dialogue.items():
-        times = {line: _times(f"{path}, line {line}", rows[line], units) for line in lines}
-        for turn, line in enumerate(_in_order(rows, times)):
-            row = rows[line]
-            video = _media(path, row["video"])
+        for turn, line in enumerate(in_order(rows, lines, times)):
+            row, (start, end) = rows[line], times.get(line, (None, None))
+            video = media_path(path, row["video"])
             utterances.append(
                 Utterance(
                     split=splits.get(name, "test"),
@@ -74,21 +70,14 @@ def read_own_table(
                     turn=turn,
                     speaker=speakers[folded(row["speaker"])],
                     text=unicodedata.normalize("NFC", row["text"]),
-                    label=names.get(folded(row["label"])),
-                    audio_path=_media(path, row["audio"]) or video,
+                    label=names.get(folded(row["label"])) if found else None,
+                    audio_path=media_path(path, row["audio"]) or video,
                     video_path=video,
-                    start=times[line][0],
-                    end=times[line][1],
-                    audio_is_cut=uses[row["audio"]] == 1 < uses[row["video"]] or None,
+                    start=start,
+                    end=end,
+                    audio_is_cut=line in already_cut or None,
                 )
             )
-    _check_times_fit(path, utterances)
-    remarks = list(table.remarks)
-    remarks += [
-        f"There is no {name} column, so {effect}. If it has another header, give --column {name}=HEADER."
-        for name, effect in (("speaker", "every turn is one person's"), ("label", "no row is scored"))
-        if name not in table.headers and name not in (column or {}) and draws_splits
-    ]
     dialogues, protocol, on_splits = group_dialogues(utterances), "", list[str]()
     if draws_splits and "dev" not in splits.values():
         drawn, protocol, on_splits = _drawn_splits(dialogues, bool(splits), seed)
@@ -122,12 +111,12 @@ def _dialogue_lines(path: Location, rows: Rows) -> dict[str, list[int]]:
     return dialogues
 
 
-def _check_shared_files(path: Location, table: Table) -> None:
+def _check_shared_files(path: Location, table: Table, times: Times) -> None:
     """Rows with no times would each read the whole recording. Only a line that is repeated may share its clip."""
     rows = table.rows
     for medium in MEDIA:
         for file, lines in _lines_by(rows, itemgetter(medium)).items():
-            untimed = [line for line in lines if not rows[line]["start"] and not rows[line]["end"]]
+            untimed = [line for line in lines if line not in times]
             if not (file and untimed and lines[1:]):
                 continue
             texts, dialogues = ({rows[line][name] for line in lines} for name in ("text", "dialogue_id"))
@@ -202,52 +191,3 @@ def _drawn_splits(dialogues: Sequence[Dialogue], has_train: bool, seed: int) -> 
     labelled = [d for d in dialogues if any(u.label for u in d) and (d[0].split == "train" or not has_train)]
     drawn, remarks = draw_splits(labelled, dict.fromkeys(["dev"] if has_train else ["dev", "test"], HELD_OUT), seed)
     return drawn, f"{'dev drawn from train' if has_train else 'splits drawn by dialogue'} with seed {seed}", remarks
-
-
-def _times(where: str, row: Mapping[str, str], units: Sequence[float]) -> tuple[float | None, float | None]:
-    if not row["start"] and not row["end"]:
-        return None, None
-    start, end = seconds(row["start"]), seconds(row["end"])
-    if start is None or end is None:
-        name = "start" if start is None else "end"
-        raise UserError(f"{where}: {name} is {row[name]!r}. Give both start and end, as 83.5 or 0:01:23.5.")
-    start, end = (time if unit == 1 else round(time * unit, 6) for time, unit in zip((start, end), units, strict=True))
-    if end <= start:
-        raise UserError(f"{where}: end, {row['end']}, is not after start, {row['start']}. Mend the times.")
-    return start, end
-
-
-def _check_times_fit(path: Location, utterances: Sequence[Utterance]) -> None:
-    """A table of clips may keep the times of the recording that they came from, which would cut them again."""
-    for medium in MEDIA:
-        timed = [u for u in utterances if u.end and not (medium == "audio" and u.audio_is_cut)]
-        files = Counter(getattr(u, f"{medium}_path") for u in timed)
-        clips = [(file, u.end) for u in timed if (file := getattr(u, f"{medium}_path")) and files[file] == 1]
-        lengths = {}
-        for file, end in [clip for clip in clips[:CLIPS_TRIED] if located(clip[0]).is_file()]:
-            with suppress(Unreadable):
-                lengths[file] = (duration(file) or math.inf, end or 0)
-        late = [file for file, (length, end) in lengths.items() if end > length + SLACK_SECONDS]
-        if len(late) > len(lengths) / 2:
-            raise UserError(
-                f"{path}: {late[0]} lasts {lengths[late[0]][0]:.1f} s, and its row ends at {lengths[late[0]][1]:g} s. "
-                "If the clips are cut already, ignore the times with --column start= --column end=."
-            )
-
-
-def _in_order(rows: Rows, times: Mapping[int, tuple[float | None, float | None]]) -> list[int]:
-    """A dialogue's lines by time if they cut one recording, else by ids that are numbers, else as they stand."""
-    lines = list(times)
-    recordings = {rows[line]["video"] or rows[line]["audio"] for line in lines} - {""}
-    one_sound = all(rows[line]["audio"] == rows[lines[0]]["audio"] != "" for line in lines)
-    if (len(recordings) <= 1 or one_sound) and (None, None) not in times.values():
-        return sorted(lines, key=lambda line: times[line][0] or 0)
-    if all(re.fullmatch(r"\d+(\.0+)?", rows[line]["utterance_id"]) for line in lines):
-        return sorted(lines, key=lambda line: float(rows[line]["utterance_id"]))
-    return lines
-
-
-def _media(table: Location, cell: str) -> str | None:
-    if not cell or is_uri(cell):
-        return cell or None
-    return beside(table, str(Path(PureWindowsPath(cell).as_posix()).expanduser()))

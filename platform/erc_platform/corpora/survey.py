@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -84,21 +85,22 @@ def require_media(manifest: Manifest, medium: str) -> None:
 
 
 def require_tracks(manifest: Manifest, medium: str, remedy: str) -> None:
-    """Stop if none of a sample of a split's files has that track at its row's time. It needs their digests."""
+    """Stop if none of a sample of a split's files has that track at its rows' times. It needs their digests."""
     for split in SPLITS:
-        segments = [segment for u in manifest.split(split) if (segment := u.segment(medium))]
-        faults = []
-        for segment in segments[:: len(segments) // FILES_TRIED + 1]:
+        starts, faults = defaultdict[str, list[float]](list), []
+        for segment in filter(None, (u.segment(medium) for u in manifest.split(split))):
+            starts[segment.path].append(segment.start or 0)
+        for path in list(starts)[:: len(starts) // FILES_TRIED + 1]:
             try:
-                require_track(segment, medium)
+                require_track(path, medium, starts[path])
                 break
             except (Absent, Unreadable) as error:
-                faults.append(f"{segment.path}: {error}")
+                faults.append(f"{path}: {error}")
         else:
             if faults:
                 raise UserError(
-                    f"{manifest.source}: none of {len(faults)} {split} rows that were tried has any {medium} "
-                    f"({faults[0]}). Check the files and the times, or {remedy}."
+                    f"{manifest.source}: the {split} split has no {medium} in any file that was tried ({faults[0]}). "
+                    f"Check the files and the times, or {remedy}."
                 )
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from statistics import median_low
 from threading import Lock
 from typing import Any
 
@@ -50,9 +50,9 @@ def duration(path: str) -> float:
         return recording.length
 
 
-def require_track(segment: Segment, medium: Any) -> None:
-    """Raises `Absent` or `Unreadable` if it is plain without decoding that the segment has no "audio" or "video"."""
-    with opened(replace(segment, start=None)) as recording:
+def require_track(path: str, medium: Any, starts: Sequence[float]) -> None:
+    """Raises `Absent` or `Unreadable` if the file lacks that "audio" or "video" track, or ends before most starts."""
+    with opened(Segment(path, "")) as recording:
         recording.track(medium)
-        if segment.start and segment.start >= recording.length:
-            raise Absent(f"the row starts at {segment.start:g} s, and the file lasts {recording.length:.1f} s")
+        if (middle := median_low(starts)) and middle >= recording.length:
+            raise Absent(f"a row starts at {middle:g} s, and the file lasts {recording.length:.1f} s")

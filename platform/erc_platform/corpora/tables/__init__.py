@@ -14,7 +14,7 @@ from erc_platform.locations import Location
 
 READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls"), read_workbook),
     **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
 }
 

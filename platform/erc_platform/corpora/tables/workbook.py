@@ -1,4 +1,4 @@
-"""The one sheet of an Excel or OpenDocument workbook that has the header."""
+"""The one sheet of an Excel workbook that has the header."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def read_workbook(header: Header, encoding: str | None) -> Grid:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(header.path)))
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names}
     except CalamineError as error:
         raise UserError(f"{header.path} does not open as a workbook ({error}). Save it as .xlsx or .csv.") from error
     tops = {name: _cells(sheet, HEADER_SEARCH_ROWS) for name, sheet in sheets.items()}

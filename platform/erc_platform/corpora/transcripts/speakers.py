@@ -17,8 +17,13 @@ VOICE = re.compile(r"<v(?:\.[^\s>]*)?(?:\s+([^>]*))?>", re.IGNORECASE)
 ENTITY = re.compile(r"&#?\w+;")
 CHANGE = re.compile(r"(?:[-\u2010\u2013\u2014](?![\d-])|>>+)\s*")
 """It opens another speaker's line."""
-CHANGE_WITHIN = re.compile(r"\s(?=>>)|(?<=[.?!])\s(?=[A-Z]{2,}(?: [A-Z]+)?: )")
-DASH_WITHIN = re.compile(r"(?<=[.?!])\s(?=[-\u2013\u2014] )")
+IN_CAPITALS = r"[A-Z]{2,}(?: [A-Z]+)?: "
+CHANGES_WITHIN = {
+    "": r"\s(?=>>)",
+    CHANGE.pattern: r"(?<=[.?!])\s(?=[-\u2013\u2014] )",
+    IN_CAPITALS: rf"(?<=[.?!])\s(?={IN_CAPITALS})",
+}
+"""By how a line begins, where another speaker may take over within it."""
 BRACKETED = re.compile(r"(?:\[([^\]]{0,80})\]|\(((?:[^()]|\([^()]*\)){0,80})\))\s*([:\uff1a])?\s*(.*)")
 BEFORE_COLON = re.compile(r'([^:\uff1a"\u201c][^:\uff1a]{0,79}?)\s*(?::(?![\d/)(])|\uff1a)\s*(.*)')
 NUMBERED = re.compile(r"(speaker|spk|participant|person)[ _]?(\d+|\?|[a-z])", re.IGNORECASE)
@@ -89,9 +94,8 @@ def _lines(number: int, cue: Cue) -> Iterator[_Line]:
     voices = [(cue.speaker, before), *zip((_unescaped(name or "") for name in voiced[::2]), voiced[1::2], strict=True)]
     for voice, speech in voices:
         rows = [_unescaped(row.replace("[SPEAKER_TURN]", "")) for row in speech.split("\n")]
-        if voice is None:
-            rows = [part for row in rows for part in CHANGE_WITHIN.split(row)]
-            rows = [part for row in rows for part in (DASH_WITHIN.split(row) if CHANGE.match(row) else [row])]
+        for opening, change in CHANGES_WITHIN.items() if voice is None else ():
+            rows = [part for row in rows for part in (re.split(change, row) if re.match(opening, row) else [row])]
         rows = list(filter(None, rows))
         for place, row in enumerate(rows):
             mark = CHANGE.match(row)
@@ -148,6 +152,11 @@ def _names(lines: Sequence[_Line], cues: int) -> set[str]:
         named = {line.cue for line in starting}
         # In brackets, capitals and lower case describe a sound.
         likely = [x for x in own if _is_like_a_name(x.name) and (form == "colon" or not x.name.isupper())]
+        # At a change of speaker, a name in lower case must come back, or be one of several from the first cue on.
+        lower = [x for x in starting if form == "colon" and len(x.name.split()) <= 2 and not _is_speech(x.name)]
+        if lower and lower[0].cue == 0 and len(named) <= cues / 2:
+            more = (line for line in lower if counts[folded(line.name)] > 1 or lower[0].name.islower())
+            likely = sorted({*likely, *more}, key=lambda line: line.cue)
         if len(named) > cues / 2 and (form == "colon" or likely or (form == "heading" and len(named) == cues)):
             # Where nearly every cue has one, it is a display name, and people type what they like.
             most_words = 80 if len(named) == cues else 3 if len(named) >= 0.75 * cues or not likely else 0
