@@ -18,8 +18,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/erc demo
 
+# Two files at a time, in order, since those that start Ray come early and mostly wait. PYTEST_ARGS=-n0 runs one.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-cluster: $(INSTALLED)
 	$(BIN)/python -m pytest -m cluster $(PYTEST_ARGS)
