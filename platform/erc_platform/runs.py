@@ -97,7 +97,7 @@ def runs_in(folder: Path) -> list[Run]:
     seeds = list(seed_folders(folder).values())
     if (folder / "run.json").exists():
         run = Run.load(folder)
-        if not seeds:
+        if not (seeds := [path for path in seeds if (path / FILES[-1]).exists()]):
             return [run]
         if not any(Run.load(path).record["identity"] == run.record["identity"] for path in seeds):
             raise UserError(f"{folder} holds a run, and runs by seed with other settings. Move the seed-* folders out.")

@@ -138,11 +138,14 @@ def test_kills_at_random_moments_within_epochs_and_checkpoints_change_no_weight(
     torch.testing.assert_close((checkpoints.best()[0], loop.average), (whole.best, whole.average), **exactly)
 
 
-def test_each_window_of_a_long_utterance_is_trained_on_with_its_label(job, manifest):
+def test_each_window_of_a_long_utterance_is_trained_on_with_its_label(job, manifest, tmp_path):
     first, *rest = manifest.dialogues
     longer = replace(manifest, dialogues=([replace(first[0], text="word " * 120, label="fear"), *first[1:]], *rest))
     fear = [p for p in FineTune(job(data=longer)).train if p.labels.tolist() == [manifest.labels.index("fear")]]
     assert [int(passage.features["tokens"].mask.sum()) for passage in fear] == [202] * 3
+    loop = finish(FineTune(work := job("features.text.max_windows=2", "finetune.text.epochs=1", data=longer)))
+    write_weights(work, loop.best, loop.history, tmp_path)
+    assert Weights.at(tmp_path).record["cut"] == {"cut at 508 tokens": 1}
 
 
 def test_the_schedule_and_the_average_follow_their_definitions(job, monkeypatch):

@@ -119,6 +119,8 @@ def show_weights(weights: Weights) -> None:
     ]
     title = f"{record['base']['name']} fine-tuned by {record['context']}: weighted F1 in percent"
     console.table(title, ["epoch", "loss", "sample of train", "dev", "dev, averaged weights"], rows)
+    for reason, count in record.get("cut", {}).items():
+        console.say(f"Not read to the end in {count} train or dev rows: {reason}", stderr=True)
 
 
 def show_sweep(sweep: Sweep) -> None:

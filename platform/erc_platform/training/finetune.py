@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -156,4 +157,7 @@ def write_weights(job: EncoderJob, weights: dict[str, Tensor], history: History,
         "history": history,
         "seen": {split: stored.seen_in(job.manifest.split(split)) for split in ("train", "dev")},
     }
+    readings = (reader.read([Turn(u.speaker, u.text) for u in d], job.context) for d in job.manifest.dialogues)
+    if cuts := Counter(cut for reading in readings for cut in reading.cuts if cut):
+        record["cut"] = cuts
     write_record(folder / stored.RECORD, stored.FORMAT_VERSION, record)
