@@ -133,6 +133,14 @@ SPOKEN = {
         ["mia: One", "two", "three", "jo: Four", "five"],
         ["mia>One", "mia>two", "mia>three", "jo>Four", "jo>five"],
     ),
+    "a talk": (
+        ["One", "(Sings) Two", "three", "four", "(Sings) Five"],
+        [">One", ">(Sings) Two", ">three", ">four", ">(Sings) Five"],
+    ),
+    "brackets at each change": (
+        ["[Mia] One", "two", "three", "[Jo] Four"],
+        ["Mia>One", "Mia>two", "Mia>three", "Jo>Four"],
+    ),
     "Meet": (
         ["(Mia Roth)\nOne\ntwo", "(jo (Acme))\nThree\n-\n(Mia Roth)\nFour", "()\nFive"],
         ["Mia Roth>One two", "jo (Acme)>Three", "Mia Roth>Four", ">Five"],

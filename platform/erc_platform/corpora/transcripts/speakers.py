@@ -168,12 +168,19 @@ def _names(lines: Sequence[_Line], cues: int) -> set[str]:
                 and (counts[folded(line.name)] > 1 or len(AFTER_NAME.sub("", line.name).split()) <= most_words)
             ]
             chosen += [line for line in likely if line.opens or line.changes or form != "bracket"]
-        elif len(likely) > 1 and (likely[0].cue == 0 or any(counts[folded(line.name)] > 1 for line in likely)):
+        elif _names_each_change(likely, form):
             chosen = likely
         else:
             chosen = [line for line in likely if line.name.isupper() or line.changes]
         names.update(folded(line.name) for line in chosen)
     return names
+
+
+def _names_each_change(likely: Sequence[_Line], form: str) -> bool:
+    """Brackets need more evidence than a colon, since they also describe sounds."""
+    counts = Counter(folded(line.name) for line in likely)
+    from_the_start, recur = len(likely) > 1 and likely[0].cue == 0, len(counts) < len(likely)
+    return from_the_start or recur if form == "colon" else from_the_start and len(counts) > 1
 
 
 def _attributed(turns: list[Turn]) -> tuple[list[Turn], list[str]]:
