@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -111,6 +112,21 @@ def test_on_a_gpu_pretrained_networks_compile_nothing_and_download_no_kernels(mo
     from transformers import AutoModel
 
     python_native.triton.enabled = True
+    torch.backends.cuda.enable_cudnn_sdp(True)
     with pretending(Card()):
         network = Runtime(device="cuda").place(load_network(AutoModel, models / "roberta"))
     assert not python_native.triton.enabled and not network.use_kernels
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize(("groups", "layout"), [(8, torch.contiguous_format), (1, torch.channels_last)])
+def test_on_a_gpu_only_a_network_with_depthwise_convolutions_keeps_its_channels_first(groups, layout):
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Conv2d(8, 8, 3, groups=groups))
+    pictures, seen = [np.full((9, 9, 3), 7, np.uint8)] * 2, []
+    expected = network(Runtime().pixels(pictures, [0] * 3, [9] * 3))
+    with pretending(Card()):
+        runtime = Runtime(device="cuda")
+        for layer in runtime.place(network):
+            layer.register_forward_hook(lambda layer, inputs, _: seen.extend([layer.weight, inputs[0]]))
+        torch.testing.assert_close(network(runtime.pixels(pictures, [0] * 3, [9] * 3)).cpu(), expected)
+        assert [tensor.is_contiguous(memory_format=layout) for tensor in seen] == [True] * 4

@@ -11,8 +11,10 @@ from erc_platform import console
 from erc_platform.allocator import return_freed_memory
 from erc_platform.errors import UserError, is_out_of_memory
 
-CONTEXT_BYTES = 0.6e9
-"""What CUDA, cuBLAS and cuDNN take in each process, outside torch's allocator."""
+CONTEXT_BYTES = 0.85e9
+"""What CUDA, cuBLAS and cuDNN take in each process on an H100, outside torch's allocator."""
+FIRST_KERNEL_BYTES = 0.55e9
+"""The part of that which a process holds once it has run one kernel."""
 OLDEST_DRIVERS = {"12": 525, "13": 580}
 """By the major version of the CUDA that torch was built for."""
 OTHER_BUILDS = "https://pytorch.org/get-started/locally/"
@@ -62,7 +64,7 @@ def inspect_gpu() -> Gpu:
                 f"Use another card, or install a build of torch that supports this one ({OTHER_BUILDS})",
             ) from error
     bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return Gpu(torch.cuda.get_device_name(), torch.cuda.mem_get_info()[0] + CONTEXT_BYTES, bf16)
+    return Gpu(torch.cuda.get_device_name(), torch.cuda.mem_get_info()[0] + FIRST_KERNEL_BYTES, bf16)
 
 
 def report_fallback(problem: UnusableGpu) -> None:
@@ -121,11 +123,15 @@ def release_cache(device: str) -> None:
         torch.cuda.empty_cache()
 
 
-def disable_triton() -> None:
-    """torch sends some products to Triton, which compiles them on first use and so needs gcc and Python's headers.
+def use_prebuilt_kernels() -> None:
+    """Turns off the kernels that are compiled while a network runs.
 
-    The models here avoid such products, but pretrained networks have them too, as in rotary positions.
+    torch sends some products to Triton, which needs gcc and Python's headers. The models here avoid such products,
+    but pretrained networks have them too, as in rotary positions. cuDNN compiles its attention again for each shape of
+    batch, which takes longer than several training steps, and nearly every batch of text has a shape of its own.
     """
+    import torch
     from torch.backends import python_native
 
     python_native.triton.enabled = False  # type: ignore[attr-defined]
+    torch.backends.cuda.enable_cudnn_sdp(False)

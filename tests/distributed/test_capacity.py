@@ -28,7 +28,7 @@ def test_actors_and_trials_share_a_gpu_and_cpu_work_gets_what_is_left():
     assert Capacity(SPOT, Compute(trials_per_gpu=6)).trials() == Pool(48, 1, 0.1666)
 
 
-@pytest.mark.parametrize(("gigabytes", "actors", "trials"), [(8, 1, 3), (16, 3, 6), (24, 4, 8), (80, 4, 8)])
+@pytest.mark.parametrize(("gigabytes", "actors", "trials"), [(8, 1, 2), (16, 2, 5), (24, 4, 8), (80, 4, 8)])
 def test_a_gpu_is_shared_as_far_as_its_memory_allows(gigabytes, actors, trials):
     cluster = Capacity(SPOT, Compute(), Gpu("card", gigabytes * 1e9, bf16=True))
     comet_and_roberta = cluster.actors(True, weight_bytes=3_050_000_000, most=999)

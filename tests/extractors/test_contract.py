@@ -1,6 +1,7 @@
 """What every registered extractor must do."""
 
 import threading
+import time
 from typing import get_args
 
 import numpy as np
@@ -102,3 +103,21 @@ def test_readers_that_run_ahead_change_no_row(case, monkeypatch):
         assert (row.status, row.reason) == (wanted.status, wanted.reason)
         np.testing.assert_equal(dict(row.columns), dict(wanted.columns))
     assert threads and threading.current_thread() not in threads
+
+
+def test_the_same_readers_serve_every_call_and_none_outlasts_a_failure():
+    threads, reading = set(), []
+
+    def read(turn):
+        threads.add(threading.current_thread())
+        reading.append(turn)
+        time.sleep(0.01)
+        reading.remove(turn)
+        return {"values": 1 / len(turn.text)}
+
+    extract, turns = contract.per_turn(read, lambda rows: rows, readers=3), [Turn(text="a")] * 20
+    for _ in range(3):
+        assert len(extract([turns])) == 20
+    with pytest.raises(ZeroDivisionError):
+        extract([[Turn(), *turns]])
+    assert len(threads) <= 3 and not reading

@@ -76,7 +76,7 @@ class Commonsense(Extractor):
     former_values: ClassVar = {"tokenization": "plain"}
     reads: ClassVar = ("speaker", "text")
     columns: ClassVar = {"event": pa.string(), **{relation: pa.list_(pa.string()) for relation in RELATIONS}}
-    batch_sizes: ClassVar = (24, 192)
+    batch_sizes: ClassVar = (24, 384)
     gpu_item_bytes: ClassVar = 75e6
     shard_rows: ClassVar = 16
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, overload
@@ -154,6 +154,8 @@ def per_turn(read: Callable[[Turn], Any], compute: ComputeColumns[T], readers: i
 
     `compute` pulls its inputs as it needs them, so only a few are in memory. Several `readers` run ahead of it.
     """
+    # The same threads serve every call, because torch keeps cuDNN's plans for each thread.
+    pool = ThreadPoolExecutor(readers)
 
     def attempt(turn: Turn) -> tuple[Row, T | None]:
         if turn.upstream.status != "ok":
@@ -168,7 +170,7 @@ def per_turn(read: Callable[[Turn], Any], compute: ComputeColumns[T], readers: i
         rows: list[Row] = []
 
         def readable() -> Iterator[T]:
-            for row, item in _ahead(attempt, [turn for dialogue in dialogues for turn in dialogue], readers):
+            for row, item in _ahead(attempt, [turn for dialogue in dialogues for turn in dialogue], pool, readers):
                 rows.append(row)
                 if item is not None:
                     yield item
@@ -179,14 +181,16 @@ def per_turn(read: Callable[[Turn], Any], compute: ComputeColumns[T], readers: i
     return extract
 
 
-def _ahead(work: Callable[[Turn], T], turns: Sequence[Turn], threads: int) -> Iterator[T]:
+def _ahead(work: Callable[[Turn], T], turns: Sequence[Turn], pool: ThreadPoolExecutor, threads: int) -> Iterator[T]:
     if threads == 1:
         yield from map(work, turns)
         return
-    with ThreadPoolExecutor(threads) as pool:
-        started: deque[Future[T]] = deque()
+    started: deque[Future[T]] = deque()
+    try:
         for turn in turns:
             started.append(pool.submit(work, turn))
             if len(started) > LOOKAHEAD * threads:
                 yield started.popleft().result()
         yield from (future.result() for future in started)
+    finally:  # After a failure, none may still hold GPU memory when the batch is tried again.
+        wait([future for future in started if not future.cancel()])

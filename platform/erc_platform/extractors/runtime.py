@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
-from erc_platform.gpu import disable_triton
+from erc_platform.gpu import use_prebuilt_kernels
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -43,7 +43,7 @@ class Runtime:
     """Threads that decode clips. With more than one, they run ahead of the network."""
 
     def place(self, network: M) -> M:
-        """On the device, for inference, with image convolutions channels-last."""
+        """On the device, for inference, with image convolutions in the faster memory layout."""
         import torch
 
         from erc_platform.extractors.networks import byte_vgg, halved, packed
@@ -53,16 +53,21 @@ class Runtime:
         # Without the instructions that come with bf16, sums of bytes' products would saturate.
         if onednn and self.precision == best_precision("cpu") == "bf16":
             byte_vgg.to_bytes(network)
-        for module in network.modules():
-            if isinstance(module, torch.nn.Conv2d):
-                module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
+        convolutions = [module for module in network.modules() if isinstance(module, torch.nn.Conv2d)]
+        # With channels last, cuDNN takes over a second to prepare a MobileNet for each new size of batch.
+        channels_first = self.device == "cuda" and any(layer.groups > 1 for layer in convolutions)
+        for layer in convolutions:
+            if channels_first:
+                layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+            else:
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         if self.precision == "bf16":
             halved.halve(network)
         if onednn:
             packed.pack(network)
         if self.device == "cuda":
             torch.backends.cudnn.allow_tf32 = False  # Or else convolutions in fp32 would keep only ten bits.
-            disable_triton()
+            use_prebuilt_kernels()
         return network.to(self.device)
 
     @contextmanager

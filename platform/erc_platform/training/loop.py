@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from erc_models.batch import Batch, class_counts
 from erc_models.losses import class_weights
 from erc_platform.errors import UserError
-from erc_platform.gpu import disable_triton
+from erc_platform.gpu import use_prebuilt_kernels
 from erc_platform.metrics import score
 from erc_platform.recipe import Schedule
 from erc_platform.training.steps import EVALUATION_BATCH, Parts, backward, gathered, probabilities, rank_and_size
@@ -69,7 +69,7 @@ class Loop:
         self.device = next(model.parameters()).device
         self.class_weights = class_weights(counts, settings.class_weights).to(self.device)
         if self.class_weights.is_cuda:
-            disable_triton()
+            use_prebuilt_kernels()
         self.parts = Parts()
         self.history: History = []
         self.best: dict[str, Tensor] = {}
