@@ -59,7 +59,7 @@ def _crops(count: int) -> Callable[[int], Turn]:
     return lambda seed: Turn(upstream=Row({"crops": [jpegs[(seed + n) % 32] for n in range(count)]}))
 
 
-def _words(seed: int) -> Turn:
+def words(seed: int) -> Turn:
     """A token to a letter, and about as many as in MELD."""
     random = np.random.default_rng(seed)
     return Turn("A", "".join(random.choice(list("abcdefgh"), random.integers(4, 24))))
@@ -91,13 +91,13 @@ def roberta_large(folder: Path) -> Case:
     }
     transformers.RobertaModel(transformers.RobertaConfig(**LARGE, **shape)).save_pretrained(folder)
     _vocabulary(folder)
-    return _rows(Text(), folder, _words)
+    return _rows(Text(), folder, words)
 
 
 def bart_large(folder: Path) -> Case:
     transformers.BartForConditionalGeneration(transformers.BartConfig(**LARGE)).save_pretrained(folder)
     _vocabulary(folder)
-    return _rows(Commonsense(max_new_tokens=8), folder, _words, "xReact")
+    return _rows(Commonsense(max_new_tokens=8), folder, words, "xReact")
 
 
 def vgg16(folder: Path) -> Case:
@@ -111,7 +111,7 @@ def r3d_18(folder: Path) -> Case:
 
 def densenet121(folder: Path) -> Case:
     for seed in range(4):
-        sound = np.random.default_rng(seed).normal(0, 0.05 * (seed + 1), (2, 3 * 48_000))
+        sound = np.tile(np.random.default_rng(seed).normal(0, 0.05 * (seed + 1), 3 * 48_000), (2, 1))
         write_clip(folder / f"{seed}.mp4", [_picture(seed, 16, 16)], sound)
     return _rows(
         Spectrogram(), _timm("densenet121", folder), lambda s: Turn(audio=Segment(f"{folder}/{s % 4}.mp4", ""))

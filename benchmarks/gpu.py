@@ -1,6 +1,6 @@
-"""python -m benchmarks.gpu [DEVICE]: items a second of each network, with neither Ray nor a download.
+"""python -m benchmarks.gpu [DEVICE]: each network's speed, and training's, with neither Ray nor a download.
 
-Each is compared with a batch of one, and with the CPU's results in fp32. The device `cpu` tries the benchmark itself.
+Each network is compared with a batch of one, and with the CPU in fp32. The device `cpu` tries the benchmark itself.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks import gpu_training
 from benchmarks.architectures import BUILDERS, Case, Compute
 from benchmarks.measure import cosines
 from erc_platform import console
@@ -70,6 +71,9 @@ def main(device: str = "cuda") -> None:
         rows.append([builder.__name__, runtime.precision, size, *figures])
     header = ["network", "precision", "batch", "items/s", "at a batch of one", "agrees with that", "with the CPU"]
     console.table(f"Random weights on {torch.cuda.get_device_name() if device == 'cuda' else device}", header, rows)
+    del compute
+    with tempfile.TemporaryDirectory() as folder:
+        gpu_training.run(Path(folder), device)
 
 
 if __name__ == "__main__":
