@@ -111,7 +111,7 @@ def r3d_18(folder: Path) -> Case:
 
 def densenet121(folder: Path) -> Case:
     for seed in range(4):
-        sound = np.tile(np.random.default_rng(seed).normal(0, 0.05 * (seed + 1), 3 * 48_000), (2, 1))
+        sound = np.random.default_rng(seed).normal(0, 0.05 * (seed + 1), (2, 3 * 8_000)).repeat(6, axis=1)
         write_clip(folder / f"{seed}.mp4", [_picture(seed, 16, 16)], sound)
     return _rows(
         Spectrogram(), _timm("densenet121", folder), lambda s: Turn(audio=Segment(f"{folder}/{s % 4}.mp4", ""))
