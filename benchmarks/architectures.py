@@ -19,11 +19,11 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from erc_platform.corpora.fake import write_clip
 from erc_platform.extractors import Commonsense, FaceCnn3d, FaceFrames, Faces, Spectrogram, Text
-from erc_platform.extractors.batching import batched
-from erc_platform.extractors.contract import Extractor, Row, Turn
-from erc_platform.extractors.recognition.detectors import Detector, load_detector
-from erc_platform.extractors.runtime import Runtime
-from erc_platform.media import Segment
+from erc_platform.extractors.base import Extractor, Row, Turn
+from erc_platform.extractors.inference.batching import batched
+from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.video.detectors import Detector, load_detector
+from erc_platform.io.media import Segment
 
 LARGE: dict[str, Any] = {"vocab_size": 50265, "pad_token_id": 1}
 Compute = Callable[[Sequence[Any]], list[Any]]
@@ -120,7 +120,7 @@ def densenet121(folder: Path) -> Case:
 
 def _detector(name: Detector, model: Path) -> Case:
     """The output is the best face's score and box. The threshold passes some dozens of the random network's boxes."""
-    from erc_platform.extractors.networks.retinaface import MobileNet, ResNet50
+    from erc_platform.extractors.video.retinaface import MobileNet, ResNet50
 
     network, frames = (
         (MobileNet if name == "mobilenet" else ResNet50)(model).eval(),

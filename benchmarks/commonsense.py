@@ -10,12 +10,12 @@ from pathlib import Path
 from benchmarks.contenders import in_pool
 from benchmarks.measure import CORES, calling
 from erc_platform import console
-from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
 from erc_platform.extractors import Commonsense
-from erc_platform.extractors.commonsense import RELATIONS, structure_events
-from erc_platform.extractors.contract import Turn
-from erc_platform.extractors.runtime import Runtime, best_precision
+from erc_platform.extractors.base import Turn
+from erc_platform.extractors.inference.runtime import Runtime, best_precision
+from erc_platform.extractors.text.commonsense import RELATIONS, structure_events
+from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.pretrained import locate
 
 UTTERANCES = 12

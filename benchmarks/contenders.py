@@ -9,17 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import CORES, ERC, Cost, calling, measured
-from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.manifest_file import write_manifest
-from erc_platform.extractors.runtime import best_precision
-from erc_platform.features.chains import Shard, chains
+from erc_platform.extractors.inference.runtime import best_precision
 from erc_platform.features.extraction import ShardWriter
-from erc_platform.features.identity import Method
-from erc_platform.features.plan import Pass, in_order, model_names, plan
+from erc_platform.features.graph import FeatureGraph, FeatureTask
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
-from erc_platform.pretrained import locate
+from erc_platform.features.task_groups import Shard, task_groups
+from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.recipe import load_recipe
 
 
@@ -31,27 +30,27 @@ def in_pool(work: Callable[..., Any], items: Iterable[tuple]) -> list[Any]:
     return results
 
 
-def planned(recipe: str, data: str, store: str) -> tuple[Manifest, dict[str, Pass]]:
+def planned(recipe: str, data: str, store: str) -> tuple[Manifest, dict[str, FeatureTask]]:
     settings, manifest = load_recipe(recipe), load_corpus(data).with_digests(MEDIA)
-    features = in_order(settings.features, settings.inputs.names())
-    passes = plan(features, locate(model_names(features)), manifest.dialogues, Store(store), best_precision("cpu"))
-    return manifest, {step.method.name: step for step in passes}
+    graph = FeatureGraph(settings.features, settings.inputs.names())
+    graph.locate_models()
+    return manifest, graph.plan(manifest.dialogues, Store(store), best_precision("cpu"))
 
 
 def without_ray(recipe: str, data: str, store: str) -> None:
-    passes = list(planned(recipe, data, store)[1].values())
-    for step in passes:
-        Store(store).create(step.method)
-    in_pool(_write, [(c.methods, shard, store) for c in chains(passes) for shard in c.shards(CORES, on_gpu=False)])
+    tasks = list(planned(recipe, data, store)[1].values())
+    for step in tasks:
+        Store(store).create(step.spec)
+    in_pool(_write, [(c.specs, shard, store) for c in task_groups(tasks) for shard in c.shards(CORES, on_gpu=False)])
 
 
 _writers: dict[str, ShardWriter] = {}
 
 
-def _write(methods: Sequence[Method], shard: Shard, store: str) -> None:
+def _write(specs: Sequence[FeatureSpec], shard: Shard, store: str) -> None:
     keep_freed_memory()
-    for method, dialogues in ((methods[place], dialogues) for place, dialogues in shard):
-        _writers.setdefault(method.folder, ShardWriter(method, Store(store)))(dialogues)
+    for spec, dialogues in ((specs[place], dialogues) for place, dialogues in shard):
+        _writers.setdefault(spec.folder, ShardWriter(spec, Store(store)))(dialogues)
 
 
 def race(

@@ -19,7 +19,7 @@ from benchmarks import gpu_training
 from benchmarks.architectures import BUILDERS, Case, Compute
 from benchmarks.measure import cosines
 from erc_platform import console
-from erc_platform.extractors.runtime import Runtime, best_precision
+from erc_platform.extractors.inference.runtime import Runtime, best_precision
 from erc_platform.features.extraction import GPU_READERS
 
 CHECKED = 2

@@ -20,15 +20,15 @@ import torch
 
 from benchmarks import architectures
 from erc_platform import console
-from erc_platform.allocator import keep_freed_memory
 from erc_platform.extractors import ComParE, FaceCnn3d, FaceFrames, Faces, Spectrogram
-from erc_platform.extractors.batching import batched
-from erc_platform.extractors.contract import Extractor, Row, Turn
-from erc_platform.extractors.runtime import Runtime, best_precision
-from erc_platform.features.chains import GPU_SHARD_FACTOR
+from erc_platform.extractors.base import Extractor, Row, Turn
+from erc_platform.extractors.inference.batching import batched
+from erc_platform.extractors.inference.runtime import Runtime, best_precision
 from erc_platform.features.extraction import GPU_READERS
-from erc_platform.gpu import claim_device
-from erc_platform.media import Segment
+from erc_platform.features.task_groups import GPU_SHARD_FACTOR
+from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.hardware.gpu import claim_device
+from erc_platform.io.media import Segment
 from erc_platform.pretrained import locate
 
 PROCESSES = 4

@@ -18,14 +18,14 @@ from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_meld
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.meld import LABELS
-from erc_platform.gpu import release_memory
+from erc_platform.hardware.gpu import release_memory
 from erc_platform.pretrained import locate
 from erc_platform.recipe import load_recipe
+from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import to_batch
+from erc_platform.training.encoder import EncoderTrainer
 from erc_platform.training.encoder_job import EncoderJob
-from erc_platform.training.finetune import FineTune
-from erc_platform.training.fit import Fit
-from erc_platform.training.loop import Loop
+from erc_platform.training.trainer import Trainer
 
 DIALOGUES = {"train": 1038, "dev": 114, "test": 1}
 CROPS = 30
@@ -46,7 +46,7 @@ def _corpus(folder: Path, most_dialogues: int) -> Manifest:
     return load_corpus(folder)
 
 
-def _classifier(name: str, corpus: Manifest, device: str) -> Loop:
+def _classifier(name: str, corpus: Manifest, device: str) -> Trainer:
     random, sizes = np.random.default_rng(0), SIZES[name]
     values = {role: random.standard_normal((18, *shape), np.float32) for role, shape in sizes.items()}
 
@@ -59,14 +59,16 @@ def _classifier(name: str, corpus: Manifest, device: str) -> Loop:
         return [to_batch(d, {r: feature(r, len(d)) for r in sizes}, LABELS) for d in corpus.split(split).dialogues]
 
     inputs = {role: [FeatureShape(role, size, steps > 1)] for role, (steps, size) in sizes.items()}
-    return Fit(load_recipe(name), inputs, LABELS, batches("train"), batches("dev"), device)
+    return ClassifierTrainer(load_recipe(name), inputs, LABELS, batches("train"), batches("dev"), device)
 
 
-def _encoder(name: str, model: Path, corpus: Manifest, device: str) -> Loop:
-    return FineTune(EncoderJob.of(load_recipe(name), "text", locate({"text": str(model)})["text"], corpus), device)
+def _encoder(name: str, model: Path, corpus: Manifest, device: str) -> Trainer:
+    return EncoderTrainer(
+        EncoderJob.of(load_recipe(name), "text", locate({"text": str(model)})["text"], corpus), device
+    )
 
 
-def _loops(folder: Path, corpus: Manifest, device: str) -> Iterator[tuple[str, Callable[[], Loop]]]:
+def _loops(folder: Path, corpus: Manifest, device: str) -> Iterator[tuple[str, Callable[[], Trainer]]]:
     yield from ((name, partial(_classifier, name, corpus, device)) for name in SIZES)
     roberta_large(model := folder / "roberta")
     yield from (

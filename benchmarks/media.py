@@ -17,17 +17,17 @@ import numpy as np
 from benchmarks.contenders import best_batch, in_pool, planned, race
 from benchmarks.measure import CORES, calling, compare, cosines, require_agreement
 from erc_platform import console
-from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.dialogues import Utterance
-from erc_platform.extractors.batching import batched
-from erc_platform.extractors.faces import JPEG_QUALITY, MOST_TRACKED, decode_crop
-from erc_platform.extractors.recognition.detectors import shrunk
-from erc_platform.extractors.recognition.tracks import EMBEDDED, Sample, Tracker
-from erc_platform.extractors.runtime import Runtime
-from erc_platform.features.identity import Method
+from erc_platform.extractors.inference.batching import batched
+from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.video.detectors import shrunk
+from erc_platform.extractors.video.faces import JPEG_QUALITY, MOST_TRACKED, decode_crop
+from erc_platform.extractors.video.tracks import EMBEDDED, Sample, Tracker
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
-from erc_platform.media import SAMPLE_RATE, read_audio, read_video
+from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.io.media import SAMPLE_RATE, read_audio, read_video
 
 RECIPE = """
 extends: m2er
@@ -61,21 +61,21 @@ def run(options: Namespace, folder: Path) -> None:
     require_agreement(found)
 
 
-def _jobs(recipe: str, data: str, store: str) -> tuple[dict[str, Method], list[Job]]:
-    manifest, passes = planned(recipe, data, store)
+def _jobs(recipe: str, data: str, store: str) -> tuple[dict[str, FeatureSpec], list[Job]]:
+    manifest, tasks = planned(recipe, data, store)
     jobs: list[Job] = []
     for dialogue in manifest.dialogues:
-        tables = {name: Store(store).read(step.method, dialogue).to_pylist() for name, step in passes.items()}
+        tables = {name: Store(store).read(step.spec, dialogue).to_pylist() for name, step in tasks.items()}
         jobs += [(u, {name: rows[n] for name, rows in tables.items()}) for n, u in enumerate(dialogue)]
-    return {name: step.method for name, step in passes.items()}, jobs
+    return {name: step.spec for name, step in tasks.items()}, jobs
 
 
 def _file(folder: Path | str, utterance: Utterance, name: str) -> Path:
     return Path(folder, f"{utterance.dialogue_id}-{utterance.utterance_id}-{name}.npy")
 
 
-def _paths(method: Method) -> dict[str, Path]:
-    return {field: model.path for field, model in method.models.items()}
+def _paths(spec: FeatureSpec) -> dict[str, Path]:
+    return {field: model.path for field, model in spec.models.items()}
 
 
 def scripts(recipe: str, data: str, store: str, out: str) -> None:
@@ -84,11 +84,11 @@ def scripts(recipe: str, data: str, store: str, out: str) -> None:
     Faces are found, tracked and embedded, but the speaker is looked up in the product's result, so that the two can be
     compared. So the scripts measure no mouths. They do not pad a clip to 30 frames either.
     """
-    manifest, passes = planned(recipe, data, store)
+    manifest, tasks = planned(recipe, data, store)
     choices = (
         row
         for dialogue in manifest.dialogues
-        for row in Store(store).read(passes["speaker_faces"].method, dialogue, ["frames", "boxes"]).to_pylist()
+        for row in Store(store).read(tasks["speaker_faces"].spec, dialogue, ["frames", "boxes"]).to_pylist()
     )
     in_pool(_script, [(recipe, data, store, out, u, row) for u, row in zip(manifest, choices, strict=True)])
 
@@ -97,14 +97,14 @@ def scripts(recipe: str, data: str, store: str, out: str) -> None:
 def _script_models(recipe: str, data: str, store: str) -> Namespace:
     import opensmile
 
-    from erc_platform.extractors.networks.images import load_timm
+    from erc_platform.extractors.inference.backbones import load_timm
 
-    methods = {name: step.method for name, step in planned(recipe, data, store)[1].items()}
-    faces: Any = methods["faces"].extractor
-    find, embedder = faces.load_recognition(Runtime(_paths(methods["faces"])))
-    images = {name: load_timm(_paths(methods[name])["model"]) for name in ("face_frames", "spectrogram")}
+    specs = {name: step.spec for name, step in planned(recipe, data, store)[1].items()}
+    faces: Any = specs["faces"].extractor
+    find, embedder = faces.load_recognition(Runtime(_paths(specs["faces"])))
+    images = {name: load_timm(_paths(specs[name])["model"]) for name in ("face_frames", "spectrogram")}
     smile = opensmile.Smile(opensmile.FeatureSet.ComParE_2016, opensmile.FeatureLevel.Functionals)
-    return Namespace(faces=faces, find=find, embedder=embedder, images=images, smile=smile, methods=methods)
+    return Namespace(faces=faces, find=find, embedder=embedder, images=images, smile=smile, specs=specs)
 
 
 def _script(recipe: str, data: str, store: str, out: str, utterance: Utterance, choice: dict[str, Any]) -> None:
@@ -135,7 +135,7 @@ def _script(recipe: str, data: str, store: str, out: str, utterance: Utterance, 
         jpeg = cv2.imencode(".jpg", shrunk(square, 224), [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
         crops.append(decode_crop(jpeg.tobytes(), 224))
 
-    pictures = {"face_frames": crops, "spectrogram": [models.methods["spectrogram"].extractor.picture(sound)]}
+    pictures = {"face_frames": crops, "spectrogram": [models.specs["spectrogram"].extractor.picture(sound)]}
     for name, backbone in models.images.items():
         if pictures[name]:
             pixels = torch.from_numpy(((np.stack(pictures[name]) - backbone.mean) / backbone.std).astype(np.float32))
@@ -147,17 +147,17 @@ def _script(recipe: str, data: str, store: str, out: str, utterance: Utterance, 
 
 def floor(recipe: str, data: str, store: str) -> None:
     """Decoding, and as many forward passes as the product needs. Prints the cores' mean time."""
-    methods, jobs = _jobs(recipe, data, store)
-    print(np.mean(in_pool(_floor, [(methods, jobs[core::CORES]) for core in range(CORES)])))
+    specs, jobs = _jobs(recipe, data, store)
+    print(np.mean(in_pool(_floor, [(specs, jobs[core::CORES]) for core in range(CORES)])))
 
 
-def _floor(methods: dict[str, Method], jobs: list[Job]) -> float:
+def _floor(specs: dict[str, FeatureSpec], jobs: list[Job]) -> float:
     import opensmile
     import torch
 
-    from erc_platform.extractors.networks.dlib_resnet import load_dlib_resnet
-    from erc_platform.extractors.networks.images import load_timm
-    from erc_platform.extractors.networks.retinaface import MobileNet
+    from erc_platform.extractors.inference.backbones import load_timm
+    from erc_platform.extractors.video.dlib_resnet import load_dlib_resnet
+    from erc_platform.extractors.video.retinaface import MobileNet
 
     keep_freed_memory()
     smile = opensmile.Smile(opensmile.FeatureSet.ComParE_2016, opensmile.FeatureLevel.Functionals)
@@ -169,14 +169,14 @@ def _floor(methods: dict[str, Method], jobs: list[Job]) -> float:
     print(f"decoding and openSMILE: {(seconds := time.perf_counter() - began):.1f} s")
 
     embedded = sum(np.bincount(rows["faces"]["tracks"] or [0]).clip(max=EMBEDDED).sum() for _, rows in jobs)
-    crops, paths = sum(len(rows["speaker_faces"]["frames"] or ()) for _, rows in jobs), _paths(methods["faces"])
+    crops, paths = sum(len(rows["speaker_faces"]["frames"] or ()) for _, rows in jobs), _paths(specs["faces"])
     for name, network, shape, count in [
         ("faces", MobileNet(paths["model"]), (360, 640), frames),
         ("faces", load_dlib_resnet(paths["embedder_model"]), (150, 150), embedded),
-        ("face_frames", load_timm(_paths(methods["face_frames"])["model"]).network, (224, 224), crops),
-        ("spectrogram", load_timm(_paths(methods["spectrogram"])["model"]).network, (224, 224), len(jobs)),
+        ("face_frames", load_timm(_paths(specs["face_frames"])["model"]).network, (224, 224), crops),
+        ("spectrogram", load_timm(_paths(specs["spectrogram"])["model"]).network, (224, 224), len(jobs)),
     ]:
-        runtime, pixels = Runtime(precision=methods[name].precision), torch.randn(16, *shape, 3).movedim(-1, 1)
+        runtime, pixels = Runtime(precision=specs[name].precision), torch.randn(16, *shape, 3).movedim(-1, 1)
         runtime.place(network)
         with runtime.inference():
             size = best_batch(lambda size: network(pixels[:size]), (1, 4, 16))  # noqa: B023

@@ -13,7 +13,7 @@ from benchmarks.measure import CORES, ERC, measured
 from erc_platform import console
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest_file import write_manifest
-from erc_platform.extractors.contract import Row
+from erc_platform.extractors.base import Row
 from erc_platform.features.store import Store
 
 RECIPE = """
@@ -33,14 +33,14 @@ def run(options: Namespace, folder: Path) -> None:
     dialogues = tuple(tuple(replace(u, video_path=str(clip)) for u in d) for d in corpus.dialogues)
     write_manifest(replace(corpus, dialogues=dialogues), data := folder / "data.parquet")
     store, random, steps = Store(str(folder / "store")), np.random.default_rng(0), 0
-    manifest, passes = planned(str(recipe), str(data), store.uri)
-    for step in passes.values():
-        store.create(step.method)
+    manifest, tasks = planned(str(recipe), str(data), store.uri)
+    for step in tasks.values():
+        store.create(step.spec)
     for dialogue in manifest.dialogues:
         counts = random.gamma(2, MEAN_CROPS / 2, len(dialogue)).clip(1, 30).astype(int)
         rows = [Row({"values": random.random((count, 4096), np.float32)}) for count in counts]
-        store.write(passes["faces"].method, dialogue, [Row()] * len(dialogue))
-        store.write(passes["face_frames"].method, dialogue, rows)
+        store.write(tasks["faces"].spec, dialogue, [Row()] * len(dialogue))
+        store.write(tasks["face_frames"].spec, dialogue, rows)
         steps += counts.sum()
     places = ["--data", data, "--store", store.uri, "--out", folder / "sweep"]
     cost = measured([*ERC, "tune", recipe, *places, "--trials", CORES, "--seeds", 1, "compute.gpus=0"])

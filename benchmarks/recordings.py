@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from erc_platform import console
-from erc_platform.media import Segment, read_audio, read_video
+from erc_platform.io.media import Segment, read_audio, read_video
 
 MINUTES = (6, 60)
 CUES, CUE_SECONDS = 100, 3

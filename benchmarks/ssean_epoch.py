@@ -14,17 +14,17 @@ from erc_models.batch import Batch
 from erc_models.config import FeatureShape
 from erc_models.losses import focal_loss
 from erc_platform import console
-from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
+from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.recipe import load_recipe
+from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import to_batch
-from erc_platform.training.fit import Fit
 from erc_platform.training.steps import backward
 
 SIZES = {"text": (1, 1024), "audio": (1, 6373), "video": (1, 512), "knowledge": (6, 1024)}
 
 
-def _one_at_a_time(fit: Fit, dialogues: list[Batch]) -> float:
+def _one_at_a_time(fit: ClassifierTrainer, dialogues: list[Batch]) -> float:
     """The same update, from a backward pass for each dialogue."""
     fit.model.zero_grad()
     rows, total = sum(len(dialogue.labels) for dialogue in dialogues), 0.0
@@ -35,7 +35,7 @@ def _one_at_a_time(fit: Fit, dialogues: list[Batch]) -> float:
     return total
 
 
-def _batched(fit: Fit, dialogues: list[Batch]) -> float:
+def _batched(fit: ClassifierTrainer, dialogues: list[Batch]) -> float:
     return backward(fit.model, dialogues, fit.class_weights, fit.settings.focal_gamma)
 
 
@@ -57,7 +57,7 @@ def run(options: Namespace, folder: Path) -> None:
     inputs = {name: [FeatureShape(name, size, steps > 1)] for name, (steps, size) in SIZES.items()}
     rows, seconds = [], []
     for name, step in (("a dialogue at a time", _one_at_a_time), ("erc", _batched)):
-        fit = Fit(load_recipe("ssean"), inputs, corpus.labels, train, train[:1])
+        fit = ClassifierTrainer(load_recipe("ssean"), inputs, corpus.labels, train, train[:1])
         batches = fit.batches(np.random.default_rng(0))
         fit.model.eval()  # Without dropout, the two must have the same loss.
         loss = step(fit, batches[0])

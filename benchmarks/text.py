@@ -14,12 +14,12 @@ import numpy as np
 
 from benchmarks.contenders import best_batch, in_pool, planned, race
 from benchmarks.measure import CORES, calling, compare, cosines, require_agreement
-from erc_platform.allocator import keep_freed_memory
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.dialogues import Dialogue
-from erc_platform.extractors.batching import batched
-from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.inference.batching import batched
+from erc_platform.extractors.inference.runtime import Runtime
 from erc_platform.features.store import Store
+from erc_platform.hardware.allocator import keep_freed_memory
 
 
 def run(options: Namespace, folder: Path) -> None:
@@ -30,8 +30,8 @@ def run(options: Namespace, folder: Path) -> None:
     )
     places = [str(recipe), str(folder / "whole" / "data.parquet"), str(folder / "whole" / "store")]
     compare(f"{sum(map(len, corpus.dialogues)):,} utterances", costs, calling(floor, *places))
-    method, found = planned(*places)[1]["text"].method, []
-    for dialogue, table in zip(corpus.dialogues, Store(places[2]).read_each(method, corpus.dialogues), strict=True):
+    spec, found = planned(*places)[1]["text"].spec, []
+    for dialogue, table in zip(corpus.dialogues, Store(places[2]).read_each(spec, corpus.dialogues), strict=True):
         plain = [np.load(folder / "whole" / "scripts" / f"{u.dialogue_id}-{u.utterance_id}.npy") for u in dialogue]
         found += cosines(table["values"].to_pylist(), np.stack(plain)).tolist()
     require_agreement({"text": found})
@@ -46,8 +46,8 @@ def _load(folder: Path) -> tuple[Any, Any]:
 
 def scripts(recipe: str, data: str, store: str, out: str) -> None:
     """In fp32, an utterance at a time."""
-    manifest, passes = planned(recipe, data, store)
-    in_pool(_script, [(passes["text"].method.models["model"].path, d, out) for d in manifest.dialogues])
+    manifest, tasks = planned(recipe, data, store)
+    in_pool(_script, [(tasks["text"].spec.models["model"].path, d, out) for d in manifest.dialogues])
 
 
 def _script(folder: Path, dialogue: Dialogue, out: str) -> None:
@@ -62,17 +62,17 @@ def _script(folder: Path, dialogue: Dialogue, out: str) -> None:
 
 def floor(recipe: str, data: str, store: str) -> None:
     """Each distinct text once, with no padding. Prints the cores' mean time."""
-    manifest, passes = planned(recipe, data, store)
-    method, texts = passes["text"].method, sorted({u.text for u in manifest})
-    print(np.mean(in_pool(_floor, [(method, texts[core::CORES]) for core in range(CORES)])))
+    manifest, tasks = planned(recipe, data, store)
+    spec, texts = tasks["text"].spec, sorted({u.text for u in manifest})
+    print(np.mean(in_pool(_floor, [(spec, texts[core::CORES]) for core in range(CORES)])))
 
 
-def _floor(method: Any, texts: list[str]) -> float:
+def _floor(spec: Any, texts: list[str]) -> float:
     import torch
 
     keep_freed_memory()
-    tokenizer, network = _load(method.models["model"].path)
-    method.extractor.place(network, Runtime(precision=method.precision))
+    tokenizer, network = _load(spec.models["model"].path)
+    spec.extractor.place(network, Runtime(precision=spec.precision))
     rows = sorted(tokenizer(texts)["input_ids"], key=len)
     with torch.inference_mode():
         tokens = 16 * best_batch(lambda size: network(torch.full((size, 16), 9)), (16, 32, 64, 128))

@@ -12,20 +12,23 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "platform"), str(ROOT)]
 
 from erc_platform import cli  # noqa: E402
+from erc_platform.cli import options  # noqa: E402
+from erc_platform.results import Result  # noqa: E402
 
 
 def extract_meld(
-    data: cli.Data,
+    data: options.Data,
     words: Annotated[list[str] | None, typer.Argument(metavar="[RECIPE]... [KEY=VALUE]...")] = None,
-    store: cli.StoreUri = cli.DEFAULT_STORE,
-    only: cli.Only = None,
-    limit: cli.Limit = None,
-    dry_run: cli.DryRun = False,
-) -> None:
+    store: options.StoreUri = options.DEFAULT_STORE,
+    only: options.Only = None,
+    limit: options.Limit = None,
+    dry_run: options.DryRun = False,
+    plugin: options.Plugins = None,
+) -> Result:
     """Extract MELD's features for some recipes; by default for both papers', ssean and m2er."""
     recipes = [word for word in words or [] if "=" not in word] or ["ssean", "m2er"]
     overrides = [word for word in words or [] if "=" in word]
-    cli.extract_recipes(recipes, data, overrides, store, "meld", only or [], limit, dry_run)
+    return cli.commands.extract_recipes(recipes, data, overrides, store, "meld", only or [], limit, dry_run)
 
 
 if __name__ == "__main__":

@@ -11,4 +11,4 @@ sys.path[:0] = [str(ROOT / "platform"), str(ROOT)]
 from erc_platform import cli  # noqa: E402
 
 if __name__ == "__main__":
-    cli.run_job(cli.study)
+    cli.run_job(cli.commands.study)

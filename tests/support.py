@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from erc_platform.cli import app
-from erc_platform.media import read_video
+from erc_platform.io.media import read_video
 
 ROOT = Path(__file__).resolve().parents[1]
 ERC = [sys.executable, "-m", "erc_platform"]

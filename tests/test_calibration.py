@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from erc_platform.calibration import calibrated, fit_temperature
+from erc_platform.runs.calibration import calibrated, fit_temperature
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 3])

@@ -9,9 +9,9 @@ from support import ROOT
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.survey import survey
 from erc_platform.extractors import ComParE, Faces
-from erc_platform.extractors.faces import decode_crop
-from erc_platform.features.extraction import LoadedMethod
-from erc_platform.features.identity import Method
+from erc_platform.extractors.video.faces import decode_crop
+from erc_platform.features.extraction import LoadedExtractor
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.predict.inputs import read_input
 
 CASES = sorted(path.parent.name for path in ROOT.parent.glob("shared/cases/*/expected.json"))
@@ -21,10 +21,10 @@ CASES = sorted(path.parent.name for path in ROOT.parent.glob("shared/cases/*/exp
 def measure():
     names = opensmile.Smile(opensmile.FeatureSet.ComParE_2016).feature_names
     extractors = ComParE(), Faces(crop="frame", every=1, max_crops=1000, size=64)
-    methods = [LoadedMethod(Method(extractor.kind, extractor, {}, "fp32")) for extractor in extractors]
+    specs = [LoadedExtractor(FeatureSpec(extractor.kind, extractor, {}, "fp32")) for extractor in extractors]
 
     def rows(manifest):
-        for sound, video in zip(*(method(manifest.dialogues)[0] for method in methods), strict=True):
+        for sound, video in zip(*(spec(manifest.dialogues)[0] for spec in specs), strict=True):
             found = {}
             if sound.columns:
                 found["centroid_hz"] = sound.columns["values"][names.index("pcm_fftMag_spectralCentroid_sma_amean")]

@@ -7,10 +7,10 @@ from benchmarks.architectures import BUILDERS, bart_large
 from benchmarks.gpu import agreement, built, runtime_for
 from erc_models.config import FeatureShape
 from erc_platform.corpora.meld import LABELS
-from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.inference.runtime import Runtime
 from erc_platform.recipe import load_recipe
+from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import to_batch
-from erc_platform.training.fit import Fit
 
 pytestmark = pytest.mark.gpu
 DEVICE = "cuda"
@@ -51,6 +51,8 @@ def test_a_model_trains_as_it_does_on_the_cpu(name, manifest):
     ]
     inputs = {role: [FeatureShape(role, size, steps > 1)] for role, (steps, size) in sizes.items()}
     recipe = load_recipe(name, ["model.dropout=0"])
-    on_cpu, on_gpu = (Fit(recipe, inputs, LABELS, dialogues[:7], dialogues[7:], device) for device in ("cpu", DEVICE))
+    on_cpu, on_gpu = (
+        ClassifierTrainer(recipe, inputs, LABELS, dialogues[:7], dialogues[7:], device) for device in ("cpu", DEVICE)
+    )
     for _ in range(2):
         assert on_gpu.run_epoch()["loss"] == pytest.approx(on_cpu.run_epoch()["loss"], rel=0.02)

@@ -13,17 +13,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from erc_models.kernels import matmul
 from erc_platform.errors import OutOfGpuMemory
-from erc_platform.extractors.hugging_face import load_network
-from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.text.hugging_face import load_network
 from erc_platform.features import extraction
-from erc_platform.features.extraction import LoadedMethod
-from erc_platform.gpu import CONTEXT_BYTES, UnusableGpu, claim_device, inspect_gpu, local_device, spare_bytes
-from erc_platform.training.fit import Fit
+from erc_platform.features.extraction import LoadedExtractor
+from erc_platform.hardware.gpu import CONTEXT_BYTES, UnusableGpu, claim_device, inspect_gpu, local_device, spare_bytes
+from erc_platform.training.classifier import ClassifierTrainer
 
 
 @pytest.fixture
-def method(recipe_file, manifest, filled_store):
-    return lambda name: tiny.passes(tiny.recipe(recipe_file), manifest, filled_store)[name].method
+def spec(recipe_file, manifest, filled_store):
+    return lambda name: tiny.tasks(tiny.recipe(recipe_file), manifest, filled_store)[name].spec
 
 
 def test_a_card_with_no_kernels_is_named_with_the_remedy_and_the_cpu_takes_over(recipe_file):
@@ -53,10 +53,10 @@ def test_actors_that_share_a_card_cannot_together_take_more_than_it_has():
         assert spare_bytes() == 1e9
 
 
-def test_a_batch_follows_the_memory_that_is_left_and_the_cache_is_released(method, manifest):
-    spectrogram, sizes = method("spectrogram"), []
+def test_a_batch_follows_the_memory_that_is_left_and_the_cache_is_released(spec, manifest):
+    spectrogram, sizes = spec("spectrogram"), []
     with pretending(Card(total=80e9)) as card:
-        compute = LoadedMethod(spectrogram, "cuda")
+        compute = LoadedExtractor(spectrogram, "cuda")
         for items in (1000, 20.5, 0.5):
             card.taken_by_others = card.total - card.allocated - items * spectrogram.extractor.gpu_item_bytes
             compute(manifest.dialogues[:1])
@@ -64,16 +64,16 @@ def test_a_batch_follows_the_memory_that_is_left_and_the_cache_is_released(metho
     assert sizes == [256, 20, 1] and card.releases == 2 + len(sizes)
 
 
-def test_a_load_that_runs_out_of_memory_is_tried_again(method, manifest, monkeypatch):
-    text, waits = method("text"), []
+def test_a_load_that_runs_out_of_memory_is_tried_again(spec, manifest, monkeypatch):
+    text, waits = spec("text"), []
     with pretending(Card()) as card:
         card.taken_by_others = card.total - 30_000  # Room for some of its layers.
         monkeypatch.setattr(extraction.time, "sleep", lambda seconds: waits.append((seconds, card.allocated)))
         with pytest.raises(OutOfGpuMemory, match=r"features\.text: its models do not fit"):
-            LoadedMethod(text, "cuda")
+            LoadedExtractor(text, "cuda")
         assert waits == [(0, 0), (2, 0), (10, 0)] and card.peak > 0
         monkeypatch.setattr(extraction.time, "sleep", lambda seconds: seconds and setattr(card, "taken_by_others", 0))
-        assert {row.status for row in LoadedMethod(text, "cuda")(manifest.dialogues[:1])[0]} == {"ok"}
+        assert {row.status for row in LoadedExtractor(text, "cuda")(manifest.dialogues[:1])[0]} == {"ok"}
 
 
 class OuterProducts(TorchDispatchMode):
@@ -94,7 +94,7 @@ def test_no_model_makes_a_call_that_needs_a_compiler(kind, turns, recipe_file, m
     settings = [f"model.kind={kind}", "inputs={text: [tokens], audio: [spectrogram], video: [], knowledge: []}"]
     settings += ["inputs.knowledge=knowledge"] * (kind == "ssean")
     short = replace(manifest, dialogues=tuple(dialogue[:turns] for dialogue in manifest.dialogues))
-    fit = Fit.of(tiny.experiment(tiny.recipe(recipe_file, *settings), short, store))
+    fit = ClassifierTrainer.of(tiny.experiment(tiny.recipe(recipe_file, *settings), short, store))
     with OuterProducts() as calls:
         fit.run_epoch()
         assert calls.count == 0

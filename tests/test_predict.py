@@ -16,8 +16,8 @@ from erc_platform.corpora.fake import write_acted_clip
 from erc_platform.features.store import Store
 from erc_platform.predict import Predictor
 from erc_platform.pretrained import locate
+from erc_platform.training.encoder import EncoderTrainer, write_weights
 from erc_platform.training.encoder_job import EncoderJob
-from erc_platform.training.finetune import FineTune, write_weights
 
 TEXTS = ["NA", "None", "007", "=1+1", "<script>alert(1)</script>", 'a "b", c\nd 🙂']
 SUBTITLES = "WEBVTT\n\n00:00.200 --> 00:01.000\n<v Ann>well\n\n00:01.000 --> 00:01.800\n<v Ben>no\n"
@@ -71,7 +71,7 @@ def test_a_copied_run_needs_no_store_no_local_model_and_no_ray(recipe_file, mode
     base = shutil.copytree(models / "roberta", tmp_path / "first" / "base")
     settings = [f"features.text.model={base}", "features.text.context=dialogue", *tiny.TEXT_ONLY, *tiny.FINETUNE]
     recipe, store = tiny.recipe(recipe_file, *settings), Store(str(tmp_path / "first" / "store"))
-    loop = FineTune(job := EncoderJob.of(recipe, "text", locate({"": str(base)})[""], manifest))
+    loop = EncoderTrainer(job := EncoderJob.of(recipe, "text", locate({"": str(base)})[""], manifest))
     loop.run_epoch()
     write_weights(job, loop.best, loop.history, tmp_path / "first" / "weights")
     store.put_weights(job.folder, tmp_path / "first" / "weights")

@@ -6,9 +6,9 @@ import torch
 from pretend_cuda import Card, pretending
 
 from erc_models import batch, layers
-from erc_platform.extractors import image_encoder, runtime
-from erc_platform.features.extraction import LoadedMethod
-from erc_platform.training.fit import Fit
+from erc_platform.extractors.inference import image_encoder, runtime
+from erc_platform.features.extraction import LoadedExtractor
+from erc_platform.training.classifier import ClassifierTrainer
 
 MISTAKES = {
     "a new tensor on the CPU": (batch.Batch, "pad", lambda self, rows: torch.zeros(*rows.shape) + rows, "same device"),
@@ -29,8 +29,8 @@ def test_a_seeded_mistake_is_caught(owner, name, mistake, message, recipe_file, 
     experiment = tiny.experiment(tiny.recipe(recipe_file, *tiny.M2ER), manifest, filled_store)
 
     def work():
-        LoadedMethod(experiment.methods["spectrogram"], "cuda")(manifest.dialogues[:1])
-        Fit.of(experiment, "cuda").run_epoch()
+        LoadedExtractor(experiment.specs["spectrogram"], "cuda")(manifest.dialogues[:1])
+        ClassifierTrainer.of(experiment, "cuda").run_epoch()
 
     with pretending(Card()):
         work()

@@ -1,7 +1,7 @@
 import pytest
 
 from erc_platform.errors import UserError
-from erc_platform.features.plan import in_order, model_names
+from erc_platform.features.graph import FeatureGraph
 from erc_platform.recipe import dump_recipe, load_recipe, load_recipes
 from erc_platform.recipe.files import BUILT_IN
 
@@ -15,7 +15,8 @@ def test_a_built_in_recipe_survives_being_saved(name, tmp_path):
 
 def test_a_recipe_needs_only_the_models_that_its_inputs_read():
     recipe = load_recipe("m2er-text-small")
-    assert model_names(in_order(recipe.features, recipe.inputs.names())) == {
+    read = FeatureGraph(recipe.features, recipe.inputs.names()).extractors
+    assert {f"features.{n}.{field}": model for n, e in read.items() for field, model in e.models().items()} == {
         "features.text.model": "FacebookAI/roberta-base"
     }
 

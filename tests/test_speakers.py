@@ -17,7 +17,7 @@ from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.features.store import Store
 from erc_platform.predict import Predictor
 from erc_platform.runs import Run
-from erc_platform.workflows.extract import Extraction
+from erc_platform.workflows.extraction import Extraction
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def setting(recipe_file, shared, scene, tmp_path_factory):
 
 def methods(folder):
     (chosen,) = (folder / "store" / "features").glob("speaker_faces-*")
-    return pd.read_parquet(chosen).set_index("dialogue_id").method
+    return pd.read_parquet(chosen).set_index("dialogue_id").spec
 
 
 def table(path, scene, names):
@@ -74,7 +74,7 @@ def test_the_gallery_is_learnt_from_train_alone_and_kept_with_the_run(setting, r
     def waiting(split):
         renamed = [tuple(replace(u, speaker="Z") if u.split == split else u for u in d) for d in scene.dialogues]
         corpus, store = replace(scene, dialogues=tuple(renamed)), Store(str(folder / "store"))
-        return list(Extraction.plan(tiny.recipe(recipe_file, *words), corpus, store).waiting)
+        return list(Extraction(tiny.recipe(recipe_file, *words), corpus, store).graph.unbuilt)
 
     assert (waiting("train"), waiting("dev"), waiting("test")) == (["speaker_faces"], [], [])
 
@@ -146,7 +146,7 @@ def test_rows_that_were_computed_before_the_gallery_count_as_computed_now(settin
     next((tmp_path / "store").glob("features/faces-*/a-*.parquet")).unlink()
     monkeypatch.setattr(sys.modules[Extraction.__module__], "check_nodes", lambda *args: None)
     monkeypatch.setattr(
-        "erc_platform.distributed.extract.run_passes", lambda work, *args: [tiny.compute(step, store) for step in work]
+        "erc_platform.distributed.extract.run_tasks", lambda work, *args: [tiny.compute(step, store) for step in work]
     )
     output = erc("extract", recipe_file, "--data", folder / "scene.parquet", "--store", store.uri, *words).stdout
     assert next(line.split()[5] for line in output.splitlines() if line.split()[:1] == ["faces"]) == "3"

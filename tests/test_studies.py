@@ -5,7 +5,7 @@ import tiny
 from support import erc, refusal
 
 from erc_platform.errors import UserError
-from erc_platform.studies import BUILT_IN, load_study
+from erc_platform.runs.study import BUILT_IN, load_study
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -7,11 +7,12 @@ from support import refusal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from erc_platform.errors import UserError
+from erc_platform.io.outputs import Output
 from erc_platform.recipe import dump_recipe, load_recipe
-from erc_platform.reports.boards import write_board
 from erc_platform.reports.sweep_page import as_sweep_page
-from erc_platform.sweeps.record import Sweep
-from erc_platform.sweeps.search import Searching, importance
+from erc_platform.reports.tensorboard import write_board
+from erc_platform.runs.search import SearchState, importance
+from erc_platform.runs.sweep import Sweep
 
 
 def peak(settings):
@@ -21,11 +22,11 @@ def peak(settings):
 
 def swept(folder, *words, stop_after=None):
     recipe = load_recipe("ssean", words)
-    sweep = Sweep.open(folder, "one")
-    searching = Searching(recipe, sweep, lambda trial: sweep.save() if len(trial.curve) < 2 or trial.settled else None)
-    while (trial := searching.ask()) and trial.number != stop_after:
+    sweep = Sweep.open(Output(folder), "one")
+    search = SearchState(recipe, sweep, lambda trial: sweep.save() if len(trial.curve) < 2 or trial.settled else None)
+    while (trial := search.ask()) and trial.number != stop_after:
         history = []
-        while not history or searching.report(trial.number, history, 1.0, last=len(history) == recipe.train.epochs):
+        while not history or search.report(trial.number, history, 1.0, last=len(history) == recipe.train.epochs):
             history.append({"dev_weighted_f1": peak(trial.settings) * (1 - 0.5 ** (len(history) + 1)), "loss": 1})
     return recipe, sweep
 
@@ -42,10 +43,10 @@ def test_the_first_trial_is_the_recipe_and_the_search_closes_in_on_the_peak(tmp_
 
 def test_an_interrupted_or_extended_sweep_ends_as_an_unbroken_one(tmp_path):
     swept(tmp_path / "broken", "search.trials=13", stop_after=11)
-    assert Sweep.load(tmp_path / "broken").trials[11].state == "running"
+    assert Sweep.load(Output(tmp_path / "broken")).trials[11].state == "running"
     assert swept(tmp_path / "broken", "search.trials=15")[1].trials == swept(tmp_path, "search.trials=15")[1].trials
     with pytest.raises(UserError, match="other settings"):
-        Sweep.open(tmp_path, "two")
+        Sweep.open(Output(tmp_path), "two")
 
 
 def test_a_grid_runs_every_point_whole(tmp_path):
@@ -61,9 +62,9 @@ def test_a_grid_runs_every_point_whole(tmp_path):
 
 def test_a_crashed_trial_is_tried_again_and_a_failed_one_is_not(tmp_path):
     recipe, sweep = swept(tmp_path, "search.trials=3")
-    Searching(recipe, sweep).fail(1, "diverged", "failed")
-    Searching(recipe, sweep).fail(2, "its node died", "crashed")
-    assert Searching(recipe, sweep).waiting == [2] and [trial.number for trial in sweep.ranked()] == [0, 1, 2]
+    SearchState(recipe, sweep).fail(1, "diverged", "failed")
+    SearchState(recipe, sweep).fail(2, "its node died", "crashed")
+    assert SearchState(recipe, sweep).waiting == [2] and [trial.number for trial in sweep.ranked()] == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_tensorboard_reads_each_epoch_once(tmp_path):
 def test_the_page_sorts_draws_and_keeps_text_as_text(tmp_path, browser):
     odd = "<img src=x onerror=alert(1)></script>"
     recipe, sweep = swept(tmp_path, "search.trials=12", f"search.space.features.text.model=[plain, '{odd}']")
-    Searching(recipe, sweep).fail(5, odd, "failed")
+    SearchState(recipe, sweep).fail(5, odd, "failed")
     (file := tmp_path / "sweep.html").write_text(as_sweep_page(recipe, sweep, running=True))
     page, problems = browser.new_page(), []
     page.on("pageerror", lambda error: problems.append(error))

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from support import refusal
 
-from erc_platform import weights
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
-from erc_platform.records import write_record
-from erc_platform.weights import Weights, seen_in
+from erc_platform.io.records import write_record
+from erc_platform.pretrained import weights
+from erc_platform.pretrained.weights import Weights, seen_in
 
 LONG = ["We should really get going now.", "But the train doesn't leave until nine.", "Fine, one more coffee."]
 OTHER = ["Did anyone water the plants while I was away?", "I thought that was your job."]

@@ -2,17 +2,17 @@
 
 import json
 import random
+from dataclasses import replace
 
 from erc_platform.corpora.meld import LABELS
-from erc_platform.extractors.commonsense import RELATIONS
-from erc_platform.features.coverage import Coverage
+from erc_platform.extractors.text.commonsense import RELATIONS
 from erc_platform.features.extraction import ShardWriter
-from erc_platform.features.plan import in_order, model_names, plan
-from erc_platform.pretrained import locate
+from erc_platform.features.graph import FeatureGraph
+from erc_platform.io.outputs import Output
 from erc_platform.recipe import load_recipe
+from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.experiment import Experiment
-from erc_platform.training.fit import Fit
-from erc_platform.workflows.train import experiment_of, finish_run, plan_seeds
+from erc_platform.workflows.runs import finish_run, plan_seeds
 
 WORDS = ["well", "I", "don’t", "know", "really", "you", "café", "no", "yes", "why", "NA", "007", "<s>", "=1+1", "🙂"]
 M2ER = [
@@ -123,25 +123,25 @@ def recipe(file, *overrides):
     return load_recipe(str(file), overrides)
 
 
-def passes(recipe, manifest, store, only=None):
-    features = in_order(recipe.features, only or recipe.features)
-    steps = plan(features, locate(model_names(features)), manifest.dialogues, store, recipe.compute.precision)
-    return {step.method.name: step for step in steps}
+def tasks(recipe, manifest, store, only=None):
+    graph = FeatureGraph(recipe.features, only or recipe.features)
+    graph.locate_models()
+    return graph.plan(manifest.dialogues, store, recipe.compute.precision)
 
 
 def compute(step, store):
-    store.create(step.method)
+    store.create(step.spec)
     if step.todo:
-        ShardWriter(step.method, store)(step.todo)
+        ShardWriter(step.spec, store)(step.todo)
 
 
 def extract_here(recipe, manifest, store, only=None):
     """Extraction with no Ray; returns each feature's method."""
-    steps = passes(recipe, manifest, store, only)
+    steps = tasks(recipe, manifest, store, only)
     for step in steps.values():
-        store.make_current(step.method, manifest.dialogues)
+        store.make_current(step.spec, manifest.dialogues)
         compute(step, store)
-    return {name: step.method for name, step in steps.items()}
+    return {name: step.spec for name, step in steps.items()}
 
 
 def experiment(recipe, manifest, store):
@@ -149,20 +149,15 @@ def experiment(recipe, manifest, store):
 
 
 def extracted(recipe, manifest, store):
-    """The features and the gallery, as `erc train` makes them, without Ray."""
-    (extraction,) = plan_seeds(recipe, manifest, store, 1, dry_run=False)
-    for step in extraction.passes:
-        compute(step, store)
-    if extraction.waiting:
-        extraction.with_weights()
-        return extracted(recipe, manifest, store)
-    return experiment_of(extraction)
+    """A run's plan, with the features and the gallery as `erc train` makes them, without Ray."""
+    (plan,) = plan_seeds(recipe, manifest, store, 1)
+    for _ in range(2):
+        for task in plan.extraction.graph.tasks.values():
+            compute(replace(task, todo=store.missing(task.spec, task.todo)), store)
+        plan.extraction.build_artifacts()
+    return plan
 
 
 def trained(recipe, manifest, store, folder):
-    experiment = extracted(recipe, manifest, store)
-    fit = Fit.of(experiment.without_test())
-    while not fit.done:
-        fit.run_epoch()
-    coverages = [Coverage.of(method, manifest, store) for method in experiment.methods.values()]
-    return finish_run(experiment, folder, coverages, fit.best, fit.history).folder
+    plan = extracted(recipe, manifest, store)
+    return finish_run(Output(folder), plan, ClassifierTrainer.of(plan.experiment.without_test()).fit()).folder

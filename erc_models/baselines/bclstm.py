@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
+from erc_models.baselines import BcLSTMConfig
 from erc_models.baselines.text_cnn import UtteranceEncoder
 from erc_models.batch import Batch
-from erc_models.config import BcLSTMConfig, Inputs
+from erc_models.config import Inputs
 from erc_models.layers import over_turns
 
 

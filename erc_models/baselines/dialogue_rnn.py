@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from erc_models.baselines import DialogueRNNConfig
 from erc_models.baselines.text_cnn import UtteranceEncoder
 from erc_models.batch import Batch
-from erc_models.config import DialogueRNNConfig, Inputs
+from erc_models.config import Inputs
 
 
 class Direction(nn.Module):

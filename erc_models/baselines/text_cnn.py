@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from erc_models.baselines import BaselineConfig
 from erc_models.batch import Batch
-from erc_models.config import MODALITIES, BaselineConfig, FeatureShape, Inputs
+from erc_models.config import MODALITIES, FeatureShape, Inputs
 from erc_models.layers import FeatureReader, Standardize
 
 WIDTHS = (3, 4, 5)

@@ -16,9 +16,9 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.models.video import r3d_18
 
-from erc_platform.extractors.commonsense import RELATIONS
-from erc_platform.extractors.networks.dlib_resnet import MEAN_RGB, load_dlib_resnet
-from erc_platform.extractors.recognition.embedders import DLIB_CENTRE, EMBEDDER_MODELS
+from erc_platform.extractors.text.commonsense import RELATIONS
+from erc_platform.extractors.video.dlib_resnet import MEAN_RGB, load_dlib_resnet
+from erc_platform.extractors.video.embedders import DLIB_CENTRE, EMBEDDER_MODELS
 from erc_platform.pretrained import locate
 
 ATOMIC_RELATIONS = 51

@@ -27,7 +27,7 @@ from support import ERC, started, wait_until
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import SPLITS
 from erc_platform.corpora.manifest_file import write_manifest
-from erc_platform.digests import file_digests
+from erc_platform.io.digests import file_digests
 from erc_platform.pretrained import REVISIONS, locate
 from erc_platform.runs import Run
 

@@ -7,6 +7,7 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from glob import glob
 
 import pandas as pd
 import pytest
@@ -18,7 +19,7 @@ from support import ERC, run, started, wait_until
 from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.distributed.connect import QUIET
 from erc_platform.runs import Run
-from erc_platform.training.fit import Fit
+from erc_platform.training.classifier import ClassifierTrainer
 
 pytestmark = pytest.mark.cluster
 QUICK = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 6}
@@ -98,16 +99,19 @@ def test_training_ends_with_the_weights_of_an_uninterrupted_run(
 ):
     settings = [*tiny.M2ER, "train.epochs=60", "train.learning_rate=0.0005"]
     command = [*ERC, "train", recipe_file, "--data", corpus, "--store", filled_store.uri, "--out", tmp_path / "run"]
-    (log := tmp_path / "log").touch()
-    done, output = with_three_kills(
-        cluster, [*command, *settings], "RayTrainWorker", lambda: log.read_text().count("/60:") // 3, log
-    )
+    log = tmp_path / "log"
+
+    def saved():
+        marks = glob(f"{filled_store.uri}/scratch/train-*/after-*/whole")
+        return max((int(re.search(r"after-(\d+)", mark)[1]) for mark in marks), default=0) // 3
+
+    done, output = with_three_kills(cluster, [*command, *settings], "RayTrainWorker", saved, log)
     assert log.read_text().count("goes on from its last checkpoint") == 2
     assert 3 * done - 3 <= int(re.search(r"Resuming after epoch (\d+)", output)[1]) < 60
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    fit = Fit.of(tiny.experiment(tiny.recipe(recipe_file, *settings), manifest, filled_store))
+    fit = ClassifierTrainer.of(tiny.experiment(tiny.recipe(recipe_file, *settings), manifest, filled_store))
     history = [fit.run_epoch() for _ in range(60)]
     torch.set_num_threads(threads)
     assert Run.load(tmp_path / "run").record["history"] == history
@@ -163,6 +167,6 @@ def test_two_jobs_write_one_store_and_one_run_at_once(cluster, recipe_file, corp
     command += [*tiny.M2ER, "inputs.text=[text]", *tiny.FINETUNE, "compute.actors=1"]
     with ThreadPoolExecutor(2) as pool:
         outputs = "".join(pool.map(lambda _: run(*command), range(2)))
-    assert [outputs.count(words) for words in ("Fine-tuning ", "Training ", "is already finished")] == [1, 1, 1]
+    assert [outputs.count(words) for words in ("Fine-tuning /", "Training /", "is already finished")] == [1, 1, 1]
     assert [len(pd.read_parquet(feature)) for feature in tmp_path.glob("store/features/*")] == [30] * 4
     assert Run.load(tmp_path / "run").metrics["test"]["rows"] == 5

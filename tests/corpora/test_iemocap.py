@@ -9,7 +9,7 @@ from support import erc, read_frames, refusal
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_clip
-from erc_platform.media import read_audio
+from erc_platform.io.media import read_audio
 
 # In the label file's order, which is by actor and not by time.
 TURNS = [("F000", 0.2, "neu"), ("F001", 1.0, "exc"), ("F002", 1.4, "xxx"), ("M000", 0.6, "fru"), ("M001", 1.6, "hap")]

@@ -6,7 +6,7 @@ import pytest
 
 from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.splits import draw_splits
-from erc_platform.digests import digest
+from erc_platform.io.digests import digest
 
 SHARES = {"dev": 0.1, "test": 0.1}
 

@@ -3,7 +3,7 @@ import pytest
 from erc_platform.distributed.capacity import Capacity, Pool
 from erc_platform.distributed.nodes import Node, addable
 from erc_platform.errors import UserError
-from erc_platform.gpu import Gpu
+from erc_platform.hardware.gpu import Gpu
 from erc_platform.recipe import Compute
 
 LAPTOP = (Node(cpus=8, gpus=0, memory=10e9),)

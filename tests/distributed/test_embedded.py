@@ -66,8 +66,8 @@ def test_a_clip_that_crashes_or_hangs_its_decoder_is_isolated(manifest, tmp_path
 @pytest.mark.parametrize(
     ("words", "sign", "stop"),
     [
-        (["train", "train.epochs=9999"], "epoch 2/", signal.SIGINT),
-        pytest.param(["train", "train.epochs=9999"], "epoch 2/", signal.SIGTERM, marks=pytest.mark.cluster),
+        (["train", "train.epochs=9999"], "(1 on cpu)", signal.SIGTERM),
+        pytest.param(["train", "train.epochs=9999", "--workers=2"], "loss", signal.SIGINT, marks=pytest.mark.cluster),
         pytest.param(["tune", "--trials=9999"], "Sweep: ", signal.SIGINT, marks=pytest.mark.cluster),
         pytest.param(
             ["extract", "features.commonsense.beams=60"], "Extracting ", signal.SIGINT, marks=pytest.mark.cluster

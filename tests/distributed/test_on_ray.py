@@ -17,12 +17,13 @@ from safetensors.torch import load_file
 from support import erc, refusal
 
 from erc_models.batch import collate
-from erc_platform.allocator import keep_freed_memory
+from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.io.outputs import Output
 from erc_platform.recipe import load_recipe
-from erc_platform.runs import Run, runs_in
-from erc_platform.sweeps.search import value_at
+from erc_platform.runs.run import Run, runs_in
+from erc_platform.runs.search import value_at
+from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import load_split
-from erc_platform.training.fit import Fit
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
 
@@ -40,9 +41,9 @@ def test_rays_features_equal_those_computed_in_process(recipe_file, corpus, mani
     recipe = tiny.recipe(recipe_file)
     command = ["extract", recipe_file, "--data", corpus, "--store", store.uri, "--only", *recipe.features]
     assert erc(*command).exit_code == 0
-    for step in tiny.passes(recipe, manifest, store).values():
+    for step in tiny.tasks(recipe, manifest, store).values():
         for dialogue in manifest.dialogues:
-            found, expected = (s.read(step.method, dialogue).to_pylist() for s in (store, filled_store))
+            found, expected = (s.read(step.spec, dialogue).to_pylist() for s in (store, filled_store))
             for row, wanted in zip(found, expected, strict=True):
                 if values := wanted.pop("values", None):
                     np.testing.assert_allclose(row["values"], values, rtol=1e-3, atol=1e-4)
@@ -60,7 +61,7 @@ def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_fi
 
     experiment = tiny.experiment(tiny.recipe(recipe_file, *settings), manifest, filled_store)
     train, dev, test = (load_split(experiment, split) for split in ("train", "dev", "test"))
-    fit = Fit(experiment.recipe, experiment.inputs, manifest.labels, train, dev)
+    fit = ClassifierTrainer(experiment.recipe, experiment.inputs, manifest.labels, train, dev)
     while not fit.done:
         fit.run_epoch()
     run = Run.load(tmp_path)
@@ -96,7 +97,7 @@ def test_a_sweep_scores_only_its_winner_on_test_and_resumes(recipe_file, corpus,
     assert erc(*command).exit_code == 0
     record = json.loads((tmp_path / "sweep.json").read_text())
     failed, *trials = record["trials"]
-    winner, (best, other) = max(trials, key=lambda trial: trial["dev_weighted_f1"]), runs_in(tmp_path / "best")
+    winner, (best, other) = max(trials, key=lambda trial: trial["dev_weighted_f1"]), runs_in(Output(tmp_path) / "best")
     assert "diverged" in failed["error"] and len(trials) == 6 and "test" not in json.dumps(record)
     assert {(trial["state"], len(trial["curve"])) for trial in trials} <= {("finished", 3), ("stopped", 1)}
     assert record["best"] == winner["number"] and other.metrics["test"]["rows"] == 5

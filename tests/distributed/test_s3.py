@@ -15,9 +15,9 @@ from botocore.exceptions import BotoCoreError, ClientError
 from support import erc, refusal, started, unavailable, wait_until
 from test_predict import assert_stored
 
-from erc_platform import mirrors
 from erc_platform.corpora import load_corpus
 from erc_platform.features.store import Store
+from erc_platform.io.outputs import Output
 from erc_platform.predict import Predictor
 
 pytestmark = pytest.mark.ray
@@ -73,11 +73,9 @@ DATA = "s3://lab/my data #1"
 
 def test_a_corpus_in_a_bucket_gives_the_features_of_its_local_copy(s3, recipe_file, manifest, filled_store):
     remote, store = load_corpus(DATA).with_digests(), Store("s3://lab/plain")
-    methods = tiny.extract_here(tiny.recipe(recipe_file), remote, store, ["compare", "faces"])
-    for method in methods.values():
-        assert list(store.read_each(method, remote.dialogues)) == list(
-            filled_store.read_each(method, manifest.dialogues)
-        )
+    specs = tiny.extract_here(tiny.recipe(recipe_file), remote, store, ["compare", "faces"])
+    for spec in specs.values():
+        assert list(store.read_each(spec, remote.dialogues)) == list(filled_store.read_each(spec, manifest.dialogues))
 
     s3.put_object(
         Bucket="lab", Key="tables/t.csv", Body=b"dialogue_id,text,video\n1,a,../my data #1/train_splits/dia0_utt0.mp4"
@@ -101,8 +99,8 @@ def test_a_wrong_bucket_or_key_gets_one_message(s3, recipe_file, corpus, tmp_pat
 def test_a_folder_is_renamed_with_the_files_that_were_not_fetched(s3):
     for key in ("moved/a/metrics.json", "moved/a/models/1/model.safetensors"):
         s3.put_object(Bucket="lab", Key=key, Body=b"1")
-    folder = mirrors.fetch(mirrors.mirrored("s3://lab/moved"))
-    mirrors.rename(folder / "a", folder / "b")
+    folder = Output.at("s3://lab/moved").fetch()
+    (folder / "a").rename(folder / "b")
     assert keys(s3, "moved/") == ["b/metrics.json", "b/models/1/model.safetensors"]
 
 

@@ -11,9 +11,9 @@ import tiny
 from support import erc, refusal
 
 from erc_platform.corpora.manifest_file import write_manifest
+from erc_platform.pretrained.weights import Weights
 from erc_platform.runs import Run
-from erc_platform.training.fit import Fit
-from erc_platform.weights import Weights
+from erc_platform.training.classifier import ClassifierTrainer
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
 BEST = [*tiny.FINETUNE, *tiny.TEXT_ONLY, "features.text.context=dialogue", "model={kind: ensemble, hidden_size: 8}"]
@@ -82,7 +82,7 @@ def test_a_study_trains_what_is_missing_and_writes_its_table(recipe_file, corpus
     )
     assert table.paper_weighted_f1.dropna().to_dict() == {"Whole": 66.5, "Quoted": 66.5}
     assert table.note["With media"] == "not measured: the data has no audio or video"
-    fit = Fit.of(tiny.experiment(runs[1].recipe, manifest, filled_store))
+    fit = ClassifierTrainer.of(tiny.experiment(runs[1].recipe, manifest, filled_store))
     assert runs[1].record["history"] == [pytest.approx(fit.run_epoch(), rel=1e-3) for _ in range(3)]
 
     rows[1]["set"]["train.learning_rate"] = 1e30

@@ -1,6 +1,6 @@
 import numpy as np
 
-from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.inference.runtime import Runtime
 from erc_platform.pretrained import locate
 
 

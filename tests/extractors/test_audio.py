@@ -6,8 +6,8 @@ from scipy import signal
 
 from erc_platform.corpora.fake import write_clip
 from erc_platform.extractors import ComParE, Spectrogram
-from erc_platform.extractors.contract import Turn
-from erc_platform.media import Segment
+from erc_platform.extractors.base import Turn
+from erc_platform.io.media import Segment
 
 PICTURE = np.zeros((2, 32, 32, 3), np.uint8)
 

@@ -11,9 +11,9 @@ from support import run
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationMixin
 
 from erc_platform.extractors import Commonsense, Knowledge, Text
-from erc_platform.extractors.commonsense import RELATIONS, TOKENS_TO_A_PROMPT, structure_events
-from erc_platform.extractors.contract import Row, Turn
-from erc_platform.extractors.knowledge import write_paragraphs
+from erc_platform.extractors.base import Row, Turn
+from erc_platform.extractors.text.commonsense import RELATIONS, TOKENS_TO_A_PROMPT, structure_events
+from erc_platform.extractors.text.knowledge import write_paragraphs
 from erc_platform.pretrained import locate
 
 TURNS = [Turn("Ann", "Hello."), Turn("Ann", "You  there?"), Turn("Bo", "Go away!")]

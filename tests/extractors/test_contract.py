@@ -2,7 +2,6 @@
 
 import threading
 import time
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,11 +10,14 @@ import torch
 from running import cosine, load
 from torch.utils._pytree import tree_leaves
 
-from erc_platform.extractors import AnyExtractor, contract
-from erc_platform.extractors.contract import Row, Turn
+from erc_platform.extractors import BUILT_IN, Precomputed
+from erc_platform.extractors import base as contract
+from erc_platform.extractors.base import Row, Turn
+from erc_platform.testing import check_extractor
 
-KINDS = [extractor.model_fields["kind"].default for extractor in get_args(AnyExtractor)]
-HALVED = [e.model_fields["kind"].default for e in get_args(AnyExtractor) if e.uses_bf16]
+KINDS = [extractor.model_fields["kind"].default for extractor in BUILT_IN if extractor is not Precomputed]
+"""That one is tried in test_precomputed.py."""
+HALVED = [e.model_fields["kind"].default for e in BUILT_IN if e.uses_bf16]
 ON_GPU = [*HALVED, "elmo"]
 """The tiny recipe's faces need no network. The detectors are tried in test_gpu.py."""
 WITH_READERS = ["spectrogram", "faces", "face_frames", "face_cnn3d"]
@@ -24,12 +26,12 @@ WITH_READERS = ["spectrogram", "faces", "face_frames", "face_cnn3d"]
 @pytest.fixture(params=KINDS)
 def case(request, recipe_file, manifest, filled_store):
     """An extractor, and the corpus's train dialogues as it sees them."""
-    method = tiny.passes(tiny.recipe(recipe_file), manifest, filled_store)[request.param].method
+    spec = tiny.tasks(tiny.recipe(recipe_file), manifest, filled_store)[request.param].spec
     dialogues = []
     for dialogue in manifest.split("train").dialogues:
-        rows = filled_store.read_rows(method.upstream, dialogue) if method.upstream else [Row()] * len(dialogue)
-        dialogues.append([Turn(**method.inputs(u), upstream=row) for u, row in zip(dialogue, rows, strict=True)])
-    return method.extractor, dialogues
+        rows = filled_store.read_rows(spec.upstream, dialogue) if spec.upstream else [Row()] * len(dialogue)
+        dialogues.append([Turn(**spec.inputs(u), upstream=row) for u, row in zip(dialogue, rows, strict=True)])
+    return spec.extractor, dialogues
 
 
 def test_a_row_for_each_utterance_with_its_status(case):
@@ -44,22 +46,10 @@ def test_a_row_for_each_utterance_with_its_status(case):
         assert bool(row.reason) == (row.status != "ok")
 
 
-def test_no_row_depends_on_its_batch_mates(case):
-    extractor, dialogues = case
-    alone = load(extractor, batch_size=1)
-    expected = [row for dialogue in dialogues for row in alone([dialogue])]
-    for row, wanted in zip(load(extractor, batch_size=7)(dialogues), expected, strict=True):
-        for name, value in wanted.columns.items():
-            if isinstance(value, np.ndarray):
-                np.testing.assert_allclose(row.columns[name], value, rtol=1e-3, atol=1e-4)
-            else:
-                assert row.columns[name] == value
-
-
-def test_nothing_to_read_is_absent(case):
-    extractor, _ = case
-    turn = Turn(upstream=Row(status="absent", reason="no file")) if extractor.upstream else Turn()
-    assert [row.status for row in load(extractor)([[turn, turn]])] == ["absent", "absent"]
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_keeps_the_contract_that_plug_ins_are_held_to(kind, recipe_file, manifest):
+    features = tiny.recipe(recipe_file).features
+    check_extractor(features[kind], manifest.split("dev"), features)
 
 
 @pytest.mark.parametrize(

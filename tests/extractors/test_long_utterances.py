@@ -7,10 +7,10 @@ from running import load, values
 from support import erc
 
 from erc_platform.extractors import Commonsense, ComParE, Elmo, Faces, Knowledge, Spectrogram, Text, Tokens
-from erc_platform.extractors.commonsense import RELATIONS
-from erc_platform.extractors.contract import Turn
-from erc_platform.extractors.faces import _thinned, decode_crop
-from erc_platform.media import Segment
+from erc_platform.extractors.base import Turn
+from erc_platform.extractors.text.commonsense import RELATIONS
+from erc_platform.extractors.video.faces import _thinned, decode_crop
+from erc_platform.io.media import Segment
 
 
 @pytest.mark.parametrize("context", ["utterance", "dialogue"])

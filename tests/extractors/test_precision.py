@@ -13,13 +13,13 @@ from transformers import AutoModel, AutoTokenizer
 
 from erc_models.kernels import HAS_ONEDNN
 from erc_platform.extractors import FaceFrames, Faces, Text
-from erc_platform.extractors.contract import Turn
-from erc_platform.extractors.faces import decode_crop
-from erc_platform.extractors.image_encoder import ImageEncoder
-from erc_platform.extractors.networks.byte_vgg import ByteConvolution, to_bytes
-from erc_platform.extractors.networks.images import load_timm
-from erc_platform.extractors.runtime import Runtime, best_precision
-from erc_platform.media import Segment
+from erc_platform.extractors.base import Turn
+from erc_platform.extractors.inference.backbones import load_timm
+from erc_platform.extractors.inference.image_encoder import ImageEncoder
+from erc_platform.extractors.inference.int8_vgg import Int8Convolution, quantize
+from erc_platform.extractors.inference.runtime import Runtime, best_precision
+from erc_platform.extractors.video.faces import decode_crop
+from erc_platform.io.media import Segment
 from erc_platform.pretrained import locate
 
 UNSTABLE = ["Radiator.", "Ginger.", "Good choice.", "I don’t know.  Me neither."]
@@ -53,7 +53,7 @@ def test_vgg16_keeps_every_pictures_vector_in_any_batch(shared, sample):
     pictures = np.stack([*faces, faces[0] // 16, faces[1] // 4 + 190, np.zeros_like(faces[0])])
     folder = locate(FaceFrames().models())["model"].path
     plain, encode = load_timm(folder), ImageEncoder(load_timm(folder), Runtime(precision="bf16"))
-    assert sum(isinstance(layer, ByteConvolution) for layer in encode.backbone.network.modules()) == 10
+    assert sum(isinstance(layer, Int8Convolution) for layer in encode.backbone.network.modules()) == 10
     with torch.no_grad():
         expected = plain.network.eval()(torch.tensor((pictures - plain.mean) / plain.std).float().movedim(-1, 1))
     found = list(encode(pictures))
@@ -67,13 +67,13 @@ def test_a_convolution_on_bytes_is_near_the_plain_one(brightest):
     torch.manual_seed(0)
     layer, maps = nn.Conv2d(32, 48, 3, padding=1).requires_grad_(False), brightest * torch.rand(2, 32, 9, 7)
     expected = layer(maps).relu()
-    assert (ByteConvolution(layer)(maps) - expected).norm() < 0.015 * expected.norm()
+    assert (Int8Convolution(layer)(maps) - expected).norm() < 0.015 * expected.norm()
 
 
-def test_other_weights_than_those_measured_are_not_cut_to_bytes():
+def test_other_weights_than_those_measured_are_not_quantized():
     with torch.device("meta"):
-        to_bytes(network := timm.create_model("vgg16_bn.tv_in1k"))
-    assert not any(isinstance(layer, ByteConvolution) for layer in network.modules())
+        quantize(network := timm.create_model("vgg16_bn.tv_in1k"))
+    assert not any(isinstance(layer, Int8Convolution) for layer in network.modules())
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -15,13 +15,13 @@ from support import unavailable
 from erc_platform.corpora.fake import write_clip
 from erc_platform.errors import UserError
 from erc_platform.extractors import Faces
-from erc_platform.extractors.contract import Turn
-from erc_platform.extractors.recognition.detectors import load_detector
-from erc_platform.extractors.recognition.embedders import DLIB_CENTRE, EMBEDDER_MODELS, load_embedder, unit
-from erc_platform.extractors.recognition.mouths import jaw_steps, speech_odds
-from erc_platform.extractors.recognition.tracks import Tracker, in_shots
-from erc_platform.extractors.runtime import Runtime
-from erc_platform.media import Segment, read_video
+from erc_platform.extractors.base import Turn
+from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.video.detectors import load_detector
+from erc_platform.extractors.video.embedders import DLIB_CENTRE, EMBEDDER_MODELS, load_embedder, unit
+from erc_platform.extractors.video.mouths import jaw_steps, speech_odds
+from erc_platform.extractors.video.tracks import Tracker, in_shots
+from erc_platform.io.media import Segment, read_video
 from erc_platform.pretrained import locate
 
 FACE = np.float32([30, 20, 110, 120, 52, 55, 88, 55, 70, 75, 56, 95, 84, 95, 1])

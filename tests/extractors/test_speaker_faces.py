@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from erc_platform.extractors import Faces, SpeakerFaces
-from erc_platform.extractors.contract import Row, Turn
-from erc_platform.extractors.recognition.embedders import unit
-from erc_platform.extractors.recognition.gallery import Sighting, learn, write_gallery
-from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.base import Row, Turn
+from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.video.embedders import unit
+from erc_platform.extractors.video.gallery import Sighting, learn, write_gallery
 
 PEOPLE = dict(zip("abcdefgh", np.eye(64, dtype=np.float32), strict=False))
 

@@ -9,10 +9,10 @@ from running import values
 from transformers import AutoModel, AutoTokenizer
 
 from erc_platform.extractors import Elmo, Text, Tokens
-from erc_platform.extractors.contract import Turn
-from erc_platform.extractors.elmo import split_words
-from erc_platform.extractors.networks.bilm import SENTENCE_END, SENTENCE_START, BiLM
-from erc_platform.extractors.passages import Reader
+from erc_platform.extractors.base import Turn
+from erc_platform.extractors.text.bilm import SENTENCE_END, SENTENCE_START, BiLM
+from erc_platform.extractors.text.elmo import split_words
+from erc_platform.extractors.text.passages import Reader
 
 TEXTS = ["Hi!", "Why don’t you ever call me back?", "Hi!", "NA"]
 

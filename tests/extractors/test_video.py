@@ -11,10 +11,10 @@ from support import read_frames
 
 from erc_platform.corpora.fake import write_clip
 from erc_platform.extractors import FaceCnn3d, FaceFrames, Faces
-from erc_platform.extractors.contract import Row, Turn
-from erc_platform.extractors.faces import decode_crop
-from erc_platform.extractors.networks.retinaface import MobileNet
-from erc_platform.media import Segment
+from erc_platform.extractors.base import Row, Turn
+from erc_platform.extractors.video.faces import decode_crop
+from erc_platform.extractors.video.retinaface import MobileNet
+from erc_platform.io.media import Segment
 
 MEAN = (104, 117, 123)
 

@@ -14,15 +14,15 @@ import torch
 from support import run, unavailable
 
 from erc_platform.errors import UserError
-from erc_platform.extractors.runtime import Runtime
+from erc_platform.extractors.inference.runtime import Runtime
 from erc_platform.features import leases
-from erc_platform.features.extraction import LoadedMethod, ShardWriter
+from erc_platform.features.extraction import LoadedExtractor, ShardWriter
 from erc_platform.features.leases import lease
-from erc_platform.training.fit import Fit
+from erc_platform.training.classifier import ClassifierTrainer
 
 
 def test_an_extractor_halves_its_batch_until_it_fits(recipe_file, manifest, filled_store, monkeypatch):
-    method = tiny.passes(tiny.recipe(recipe_file), manifest, filled_store)["spectrogram"].method
+    spec = tiny.tasks(tiny.recipe(recipe_file), manifest, filled_store)["spectrogram"].spec
     pixels, room = Runtime.pixels, [3]
 
     def limited(self, images, *scaling):
@@ -31,8 +31,8 @@ def test_an_extractor_halves_its_batch_until_it_fits(recipe_file, manifest, fill
         return pixels(self, images, *scaling)
 
     monkeypatch.setattr(Runtime, "pixels", limited)
-    compute, dialogue = LoadedMethod(method, batch_size=16), manifest.dialogues[4]
-    for row, stored in zip(compute([dialogue])[0], filled_store.read_rows(method, dialogue), strict=True):
+    compute, dialogue = LoadedExtractor(spec, batch_size=16), manifest.dialogues[4]
+    for row, stored in zip(compute([dialogue])[0], filled_store.read_rows(spec, dialogue), strict=True):
         assert row.columns["values"] == pytest.approx(stored.columns["values"], rel=1e-3, abs=1e-4)
     assert compute.runtime.batch_size == 2
     room[0] = 0
@@ -41,7 +41,7 @@ def test_an_extractor_halves_its_batch_until_it_fits(recipe_file, manifest, fill
 
 
 def test_a_features_weights_are_freed_before_the_next_one_loads(recipe_file, manifest, filled_store, monkeypatch):
-    passes, place, weights = tiny.passes(tiny.recipe(recipe_file), manifest, filled_store), Runtime.place, []
+    tasks, place, weights = tiny.tasks(tiny.recipe(recipe_file), manifest, filled_store), Runtime.place, []
 
     def watched(self, network):
         assert not any(weight() is not None for weight in weights)
@@ -52,14 +52,14 @@ def test_a_features_weights_are_freed_before_the_next_one_loads(recipe_file, man
     gc.disable()
     try:
         for name in ("spectrogram", "face_frames"):
-            assert ShardWriter(passes[name].method, filled_store).compute and weights
+            assert ShardWriter(tasks[name].spec, filled_store).compute and weights
     finally:
         gc.enable()
 
 
 def test_training_in_smaller_parts_makes_the_same_updates(recipe_file, manifest, filled_store):
     recipe = tiny.recipe(recipe_file, *tiny.M2ER, "model.dropout=0", "train.batch_size=5")
-    roomy, cramped = (Fit.of(tiny.experiment(recipe, manifest, filled_store)) for _ in range(2))
+    roomy, cramped = (ClassifierTrainer.of(tiny.experiment(recipe, manifest, filled_store)) for _ in range(2))
 
     def limited(model, inputs):
         if len(inputs[0].turns) > 1:

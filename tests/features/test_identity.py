@@ -8,19 +8,19 @@ from typing import Literal, get_args, get_origin
 import pytest
 import tiny
 
-from erc_platform import digests
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_acted_clip
-from erc_platform.extractors import AnyExtractor, Text
-from erc_platform.features.plan import in_order, model_names, plan
-from erc_platform.pretrained import locate
+from erc_platform.extractors import BUILT_IN, Text
+from erc_platform.features.graph import FeatureGraph
+from erc_platform.io import digests
 from erc_platform.recipe import override
 
 DOWNSTREAM = {"faces": {"speaker_faces", "face_frames", "face_cnn3d"}, "commonsense": {"knowledge"}}
 MEDIA_FEATURES = ["compare", "spectrogram", "faces", "speaker_faces", "face_frames", "face_cnn3d"]
 SETTINGS = [
     (extractor.model_fields["kind"].default, name)
-    for extractor in get_args(AnyExtractor)
+    for extractor in BUILT_IN
+    if extractor.__name__ != "Precomputed"
     for name in extractor.model_fields
     if name not in ("kind", "input", "stored_version", *extractor.pretrained)
 ]
@@ -31,7 +31,7 @@ def work(recipe_file, manifest, filled_store):
     """The dialogues still to do, by feature, after a change to the recipe or the data."""
 
     def todo(changes=None, data=manifest):
-        steps = tiny.passes(override(tiny.recipe(recipe_file), changes or {}), data, filled_store)
+        steps = tiny.tasks(override(tiny.recipe(recipe_file), changes or {}), data, filled_store)
         return {name: [d[0].dialogue_id for d in step.todo] for name, step in steps.items() if step.todo}
 
     return todo
@@ -77,9 +77,10 @@ def test_precision_and_version_are_part_of_the_method(work, monkeypatch):
 
 
 def test_automatic_precision_takes_what_is_stored_and_else_what_the_hardware_has(recipe_file, manifest, filled_store):
-    features = in_order(tiny.recipe(recipe_file, "features.knowledge.layers=1").features, ["text", "knowledge"])
-    passes = plan(features, locate(model_names(features)), manifest.dialogues, filled_store, lambda: "bf16")
-    assert {step.method.name: (step.method.precision, len(step.todo)) for step in passes} == {
+    graph = FeatureGraph(tiny.recipe(recipe_file, "features.knowledge.layers=1").features, ["text", "knowledge"])
+    graph.locate_models()
+    tasks = graph.plan(manifest.dialogues, filled_store, lambda: "bf16").values()
+    assert {step.spec.name: (step.spec.precision, len(step.todo)) for step in tasks} == {
         "text": ("fp32", 0),
         "commonsense": ("fp32", 0),
         "knowledge": ("bf16", 10),
@@ -103,7 +104,7 @@ def test_an_edit_recomputes_one_dialogue_of_the_features_that_read_it(work, mani
 def test_text_in_its_dialogue_depends_on_the_speakers(recipe_file, manifest, store):
     recipe = tiny.recipe(recipe_file, "features.text.context=dialogue")
     tiny.extract_here(recipe, manifest, store, ["text"])
-    assert len(tiny.passes(recipe, edited(manifest, speaker="Z"), store, ["text"])["text"].todo) == 1
+    assert len(tiny.tasks(recipe, edited(manifest, speaker="Z"), store, ["text"])["text"].todo) == 1
 
 
 def test_clips_count_by_content_and_not_by_path(work, corpus, tmp_path):

@@ -9,7 +9,7 @@ import tiny
 
 from erc_platform.errors import UserError
 from erc_platform.extractors import Text
-from erc_platform.extractors.contract import Row
+from erc_platform.extractors.base import Row
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.extraction import ShardWriter
 
@@ -21,9 +21,9 @@ def recipe(recipe_file):
 
 def test_pandas_reads_every_feature_without_the_package(recipe, manifest, filled_store):
     keys = sorted((u.dialogue_id, u.utterance_id) for u in manifest)
-    for name, step in tiny.passes(recipe, manifest, filled_store).items():
-        table = pd.read_parquet(filled_store.folder(step.method))
-        assert Path(filled_store.folder(step.method)).name.startswith(f"{name}-")
+    for name, step in tiny.tasks(recipe, manifest, filled_store).items():
+        table = pd.read_parquet(filled_store.folder(step.spec))
+        assert Path(filled_store.folder(step.spec)).name.startswith(f"{name}-")
         assert list(table.columns[:4]) == ["dialogue_id", "utterance_id", "status", "reason"]
         assert sorted(zip(table.dialogue_id, table.utterance_id, strict=True)) == keys
         if name == "compare":
@@ -32,28 +32,28 @@ def test_pandas_reads_every_feature_without_the_package(recipe, manifest, filled
 
 def test_after_an_edit_a_reader_sees_one_version_and_undoing_it_computes_nothing(recipe, manifest, store):
     def stored():
-        files = Path(store.folder(method)).rglob("*.parquet")
-        by_pattern, by_folder = pd.concat(map(pd.read_parquet, files)), pd.read_parquet(store.folder(method))
+        files = Path(store.folder(spec)).rglob("*.parquet")
+        by_pattern, by_folder = pd.concat(map(pd.read_parquet, files)), pd.read_parquet(store.folder(spec))
         assert len(by_pattern) == len(by_folder) == 30
         return by_folder.set_index(["dialogue_id", "utterance_id"])["values"]["train_0", "0"].tolist()
 
-    method = tiny.extract_here(recipe, manifest, store, ["text"])["text"]
+    spec = tiny.extract_here(recipe, manifest, store, ["text"])["text"]
     before, first = stored(), manifest.dialogues[0]
     edited = replace(manifest, dialogues=((replace(first[0], text="Changed."), *first[1:]), *manifest.dialogues[1:]))
     tiny.extract_here(recipe, edited, store, ["text"])
     assert stored() != before
-    assert store.read(method, first)["values"][0].as_py() == before
+    assert store.read(spec, first)["values"][0].as_py() == before
 
-    assert store.missing(method, manifest.dialogues) == []
-    store.make_current(method, manifest.dialogues)
+    assert store.missing(spec, manifest.dialogues) == []
+    store.make_current(spec, manifest.dialogues)
     assert stored() == before
 
 
 def test_ids_that_are_no_file_names_stay_apart(recipe, manifest, store):
     names = ["../x", "a/b", "a.b", "A.B", "_a", "🙂", "x" * 400]
     odd = replace(manifest, dialogues=tuple((replace(manifest.dialogues[0][0], dialogue_id=name),) for name in names))
-    method = tiny.extract_here(recipe, odd, store, ["text"])["text"]
-    assert sorted(pd.read_parquet(store.folder(method)).dialogue_id) == sorted(names)
+    spec = tiny.extract_here(recipe, odd, store, ["text"])["text"]
+    assert sorted(pd.read_parquet(store.folder(spec)).dialogue_id) == sorted(names)
 
 
 @pytest.mark.parametrize("error", [MemoryError, FloatingPointError])
@@ -66,31 +66,31 @@ def test_errors_are_raised_and_never_stored(recipe, manifest, store, monkeypatch
     monkeypatch.setattr(Text, "load", lambda self, runtime: extract)
     with pytest.raises(error):
         tiny.extract_here(recipe, manifest, store, ["text"])
-    assert len(tiny.passes(recipe, manifest, store, ["text"])["text"].todo) == len(manifest.dialogues)
+    assert len(tiny.tasks(recipe, manifest, store, ["text"])["text"].todo) == len(manifest.dialogues)
 
 
 def test_an_emptied_file_is_missing_and_a_damaged_one_is_named(recipe, manifest, store):
-    method, first = tiny.extract_here(recipe, manifest, store, ["text"])["text"], manifest.dialogues[0]
-    file = Path(store.folder(method), f"{method.stem(first)}.parquet")
+    spec, first = tiny.extract_here(recipe, manifest, store, ["text"])["text"], manifest.dialogues[0]
+    file = Path(store.folder(spec), f"{spec.stem(first)}.parquet")
     file.write_bytes(b"")
-    assert store.missing(method, manifest.dialogues) == [first]
+    assert store.missing(spec, manifest.dialogues) == [first]
     file.write_bytes(b"no parquet here")
     with pytest.raises(UserError, match=f"{file.name} is damaged"):
-        store.read(method, first)
+        store.read(spec, first)
 
 
 def test_a_later_format_is_refused(recipe, manifest, store):
-    method = tiny.passes(recipe, manifest, store, ["compare"])["compare"].method
-    store.create(method)
-    Path(store.folder(method), "_feature.json").write_text(json.dumps({"format_version": 2}))
+    spec = tiny.tasks(recipe, manifest, store, ["compare"])["compare"].spec
+    store.create(spec)
+    Path(store.folder(spec), "_feature.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="format version 2"):
-        store.missing(method, manifest.dialogues)
+        store.missing(spec, manifest.dialogues)
 
 
 def test_a_node_that_cannot_see_the_store_says_so(recipe, manifest, store):
-    method = tiny.passes(recipe, manifest, store, ["compare"])["compare"].method
+    spec = tiny.tasks(recipe, manifest, store, ["compare"])["compare"].spec
     with pytest.raises(UserError, match="cannot see the store"):
-        ShardWriter(method, store)(manifest.dialogues)
+        ShardWriter(spec, store)(manifest.dialogues)
 
 
 def test_a_checkpoint_that_lacks_weights_or_a_vocabulary_is_refused(recipe_file, manifest, store, tmp_path):
@@ -107,8 +107,8 @@ def test_a_checkpoint_that_lacks_weights_or_a_vocabulary_is_refused(recipe_file,
 
 
 def test_a_mostly_masked_split_stops_training(recipe, manifest, filled_store):
-    method = tiny.passes(recipe, manifest, filled_store)["compare"].method
-    coverage = Coverage.of(method, manifest, filled_store)
+    spec = tiny.tasks(recipe, manifest, filled_store)["compare"].spec
+    coverage = Coverage.of(spec, manifest, filled_store)
     assert coverage.statuses() == {"ok": 28, "absent": 1, "unreadable": 1}
     coverage.require_most()
     coverage.counts["dev", "unreadable", "bad bytes"] = 8

@@ -7,7 +7,7 @@ from support import read_frames
 
 from erc_platform.corpora.fake import write_clip
 from erc_platform.errors import UserError
-from erc_platform.media import Absent, Segment, Unreadable, read_audio
+from erc_platform.io.media import Absent, Segment, Unreadable, read_audio
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from erc_platform.media import SAMPLE_RATE, Absent, Segment, Unreadable, duration, read_audio, read_video
+from erc_platform.io.media import SAMPLE_RATE, Absent, Segment, Unreadable, duration, read_audio, read_video
 
 
 def rising(hertz, seconds):

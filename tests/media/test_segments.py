@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
-from erc_platform.media import SAMPLE_RATE, Absent, Segment, duration, read_audio, read_video
+from erc_platform.io.media import SAMPLE_RATE, Absent, Segment, duration, read_audio, read_video
 
 SECONDS = 12
 H264 = "libx264 -preset veryfast -bf 2"

@@ -6,19 +6,14 @@ import naive
 import pytest
 import torch
 
+from erc_models.baselines import BcLSTMConfig, DialogueRNNConfig, TextCNNConfig
 from erc_models.batch import Batch, Feature, collate
-from erc_models.config import (
-    MODALITIES,
-    BcLSTMConfig,
-    DialogueRNNConfig,
-    EnsembleConfig,
-    FeatureShape,
-    M2ERConfig,
-    SSEANConfig,
-    TextCNNConfig,
-)
+from erc_models.config import MODALITIES, FeatureShape
+from erc_models.ensemble import EnsembleConfig
 from erc_models.layers import Standardize, fit_scalers
 from erc_models.losses import focal_loss
+from erc_models.m2er import M2ERConfig
+from erc_models.ssean import SSEANConfig
 
 INPUTS = {
     "text": [FeatureShape("bert", 7), FeatureShape("words", 3, sequence=True)],

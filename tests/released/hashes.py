@@ -5,9 +5,9 @@ from unittest import mock
 
 from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import SPLITS, Manifest
-from erc_platform.digests import digest
-from erc_platform.features.gallery_job import gallery_jobs
-from erc_platform.features.plan import in_order, model_names, plan
+from erc_platform.features.gallery import gallery_jobs
+from erc_platform.features.graph import FeatureGraph
+from erc_platform.io.digests import digest
 from erc_platform.pretrained import Pretrained
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.experiment import Experiment
@@ -23,15 +23,18 @@ MANIFEST = Manifest("fixed", "csv", ("x", "y"), DIALOGUES)
 
 
 def hashes(recipe, store):
-    features = in_order(recipe.features, recipe.features)
-    models = {key: Pretrained(name, Path(store.root), digest(name), 0) for key, name in model_names(features).items()}
     found = {}
     for precision in ("bf16", "fp32"):
-        with mock.patch.object(store, "missing", lambda method, dialogues: []):
-            methods = {step.method.name: step.method for step in plan(features, models, DIALOGUES, store, precision)}
-        for name, method in methods.items():
-            found[name] = f"{method.folder} {found.get(name, method.stem(DIALOGUES[0]))}"
+        graph = FeatureGraph(recipe.features, recipe.features)
+        for name, extractor in graph.extractors.items():
+            graph.models[name] = {
+                f: Pretrained(m, Path(store.root), digest(m), 0) for f, m in extractor.models().items()
+            }
+        with mock.patch.object(store, "missing", lambda spec, dialogues: []):
+            specs = {name: task.spec for name, task in graph.plan(DIALOGUES, store, precision).items()}
+        for name, spec in specs.items():
+            found[name] = f"{spec.folder} {found.get(name, spec.stem(DIALOGUES[0]))}"
     for name in recipe.finetune:
-        found[f"{name}'s encoder"] = EncoderJob.of(recipe, name, models[f"features.{name}.model"], MANIFEST).folder
-    found |= {f"{name}'s gallery": job.folder for name, job in gallery_jobs(features, models, MANIFEST).items()}
-    return found | {"run": Experiment(recipe, MANIFEST, store, methods).identity[:16]}
+        found[f"{name}'s encoder"] = EncoderJob.of(recipe, name, graph.models[name]["model"], MANIFEST).folder
+    found |= {f"{name}'s gallery": job.folder for name, job in gallery_jobs(graph, MANIFEST).items()}
+    return found | {"run": Experiment(recipe, MANIFEST, store, specs).identity[:16]}

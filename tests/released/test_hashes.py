@@ -3,17 +3,16 @@
 import json
 from dataclasses import make_dataclass
 from pathlib import Path
-from typing import get_args
 
 import pytest
 from hashes import hashes
 from pydantic import create_model
 
-from erc_models.config import ModelConfig
-from erc_platform.extractors import AnyExtractor
-from erc_platform.fingerprints import ALWAYS_HASHED, hashed_settings
+from erc_platform.extractors import BUILT_IN as EXTRACTORS
+from erc_platform.io.fingerprints import ALWAYS_HASHED, hashed_settings
 from erc_platform.recipe import load_recipe
 from erc_platform.recipe.files import BUILT_IN
+from erc_platform.recipe.registry import BUILT_IN_MODELS
 
 RELEASED = json.loads(Path(__file__).with_name("hashes_v1.json").read_text())
 CORRECTED = json.loads(Path(__file__).with_name("hashes_corrected.json").read_text())
@@ -43,7 +42,7 @@ def test_a_built_in_recipe_keeps_its_hashes(name, store):
 def test_later_settings_keep_their_defaults():
     later = {
         f"{kind.__name__}.{name}": field.default
-        for kind in get_args(AnyExtractor)
+        for kind in EXTRACTORS
         for name, field in kind.model_fields.items()
         if name not in ("kind", "input", "stored_version", *kind.pretrained, *ALWAYS_HASHED[kind.__name__].split())
     }
@@ -88,4 +87,4 @@ def test_a_later_setting_of_a_search_or_its_ranges_is_left_out_too():
 
 
 def test_every_built_in_kind_lists_the_settings_that_it_was_released_with():
-    assert {kind.__name__ for kind in get_args(AnyExtractor | ModelConfig)} <= set(ALWAYS_HASHED)
+    assert {kind.__name__ for kind in (*EXTRACTORS, *BUILT_IN_MODELS)} <= set(ALWAYS_HASHED)

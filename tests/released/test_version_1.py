@@ -8,8 +8,8 @@ import pytest
 from support import erc, refusal
 
 from erc_platform.corpora import load_corpus
+from erc_platform.pretrained.weights import Weights
 from erc_platform.runs import Run
-from erc_platform.weights import Weights
 
 DATA = ["--data", "talks.parquet", "--store", "store"]
 VERSIONS = {"text": 2, "faces": 2, "tokens": 1, "commonsense": 1, "knowledge": 1, "compare": 1, "spectrogram": 1}

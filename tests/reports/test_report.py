@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import accuracy_score, f1_score
 from support import erc, refusal
 
-from erc_platform.records import write_record
+from erc_platform.io.records import write_record
 
 NAME = "=cmd|<b>x</b> & 50%_[1]"
 

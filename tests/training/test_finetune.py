@@ -12,12 +12,12 @@ from erc_models.batch import collate
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.pretrained import locate
-from erc_platform.training import finetune
+from erc_platform.pretrained.weights import Weights
+from erc_platform.training import encoder as finetune
 from erc_platform.training.checkpoints import Checkpoints
+from erc_platform.training.encoder import EncoderTrainer, write_weights
 from erc_platform.training.encoder_job import EncoderJob
-from erc_platform.training.finetune import FineTune, write_weights
 from erc_platform.training.steps import backward
-from erc_platform.weights import Weights
 
 both_modes = pytest.mark.parametrize("context", ["utterance", "dialogue"])
 
@@ -50,13 +50,13 @@ def test_it_learns_the_train_rows(job, context, device, precision, tmp_path):
         f"features.text.context={context}",
         f"compute.precision={precision}",
     ]
-    first, *_, last = finish(FineTune(job(*settings), device)).history
+    first, *_, last = finish(EncoderTrainer(job(*settings), device)).history
     assert last["loss"] < first["loss"] / 2 and last["train_weighted_f1"] > 0.7
 
 
 @both_modes
 def test_a_padded_batch_gives_the_gradients_of_its_passages_run_alone(job, context):
-    loop = FineTune(job(f"features.text.context={context}"))
+    loop = EncoderTrainer(job(f"features.text.context={context}"))
     model, losses = loop.model.eval(), []
     backward(model, loop.train, torch.ones(7), 0)
     found = [parameter.grad for parameter in model.parameters() if parameter.requires_grad]
@@ -73,7 +73,7 @@ def test_a_padded_batch_gives_the_gradients_of_its_passages_run_alone(job, conte
 def test_features_from_the_weights_are_what_the_chosen_encoder_computed(
     job, context, recipe_file, manifest, store, tmp_path
 ):
-    loop = finish(FineTune(work := job(f"features.text.context={context}", "finetune.text.frozen_layers=2")))
+    loop = finish(EncoderTrainer(work := job(f"features.text.context={context}", "finetune.text.frozen_layers=2")))
     write_weights(work, loop.best, loop.history, tmp_path / "weights")
     loop.model.load_state_dict(loop.best, strict=False)
     batch = collate(loop.dev)
@@ -81,13 +81,13 @@ def test_features_from_the_weights_are_what_the_chosen_encoder_computed(
 
     # The recipe does not say how to read: that comes from the Weights.
     recipe = tiny.recipe(recipe_file, f"features.text.model={tmp_path / 'weights'}", "features.text.layers=1")
-    method = tiny.extract_here(recipe, manifest, store, ["text"])["text"]
+    spec = tiny.extract_here(recipe, manifest, store, ["text"])["text"]
     dev = manifest.split("dev")
-    vectors = [row.columns["values"] for dialogue in dev.dialogues for row in store.read_rows(method, dialogue)]
+    vectors = [row.columns["values"] for dialogue in dev.dialogues for row in store.read_rows(spec, dialogue)]
     found = loop.model.head(torch.tensor(vectors))[:, 0].tolist()
     labels = [manifest.labels.index(u.label) for u in dev]
     np.testing.assert_allclose(sorted(zip(found, labels, strict=True)), expected, atol=1e-4)
-    assert method.describe()["models"]["model"]["finetuned"]["context"] == context
+    assert spec.describe()["models"]["model"]["finetuned"]["context"] == context
 
     tuned, base = (load_file(folder / "model.safetensors") for folder in (tmp_path / "weights", work.base.path))
     changed = [name for name in tuned if "pooler" not in name and not tuned[name].equal(base[f"roberta.{name}"])]
@@ -97,12 +97,12 @@ def test_features_from_the_weights_are_what_the_chosen_encoder_computed(
 @both_modes
 def test_a_seed_repeats_exactly_even_across_a_checkpoint(job, context, tmp_path):
     work = job("finetune.text.epochs=4", f"features.text.context={context}")
-    whole, first, second = finish(FineTune(work)), FineTune(work), FineTune(work)
+    whole, first, second = finish(EncoderTrainer(work)), EncoderTrainer(work), EncoderTrainer(work)
     for _ in range(3):
         first.run_epoch()
     first.save(tmp_path)
     second.restore(tmp_path)
-    assert finish(second).history == whole.history != finish(FineTune(replace(work, seed=1))).history
+    assert finish(second).history == whole.history != finish(EncoderTrainer(replace(work, seed=1))).history
     torch.testing.assert_close((second.best, second.average), (whole.best, whole.average), rtol=0, atol=0)
 
 
@@ -113,7 +113,7 @@ class Killed(BaseException):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_kills_at_random_moments_within_epochs_and_checkpoints_change_no_weight(job, store, monkeypatch, device):
     work, draw = job("finetune.text={epochs: 2, batch_tokens: 30}"), random.Random(0)
-    whole, checkpoints, resumed_at = finish(FineTune(work, device)), Checkpoints(store, "run"), set()
+    whole, checkpoints, resumed_at = finish(EncoderTrainer(work, device)), Checkpoints(store, "run"), set()
 
     def save_or_die(tensors, path):
         save_file(tensors, path)
@@ -121,9 +121,9 @@ def test_kills_at_random_moments_within_epochs_and_checkpoints_change_no_weight(
             path.write_bytes(path.read_bytes()[: draw.randrange(100)])
             raise Killed
 
-    monkeypatch.setattr("erc_platform.training.loop.save_file", save_or_die)
+    monkeypatch.setattr("erc_platform.training.trainer.save_file", save_or_die)
     while True:
-        checkpoints.restore(loop := FineTune(work, device))
+        checkpoints.restore(loop := EncoderTrainer(work, device))
         resumed_at.add((len(loop.history), len(loop.losses)))
         with contextlib.suppress(Killed):
             while not loop.done:
@@ -141,16 +141,16 @@ def test_kills_at_random_moments_within_epochs_and_checkpoints_change_no_weight(
 def test_each_window_of_a_long_utterance_is_trained_on_with_its_label(job, manifest, tmp_path):
     first, *rest = manifest.dialogues
     longer = replace(manifest, dialogues=([replace(first[0], text="word " * 120, label="fear"), *first[1:]], *rest))
-    fear = [p for p in FineTune(job(data=longer)).train if p.labels.tolist() == [manifest.labels.index("fear")]]
+    fear = [p for p in EncoderTrainer(job(data=longer)).train if p.labels.tolist() == [manifest.labels.index("fear")]]
     assert [int(passage.features["tokens"].mask.sum()) for passage in fear] == [202] * 3
-    loop = finish(FineTune(work := job("features.text.max_windows=2", "finetune.text.epochs=1", data=longer)))
+    loop = finish(EncoderTrainer(work := job("features.text.max_windows=2", "finetune.text.epochs=1", data=longer)))
     write_weights(work, loop.best, loop.history, tmp_path)
     assert Weights.at(tmp_path).record["cut"] == {"cut at 508 tokens": 1}
 
 
 def test_the_schedule_and_the_average_follow_their_definitions(job, monkeypatch):
     monkeypatch.setattr(finetune, "AVERAGE_EVERY", 1)
-    loop = FineTune(job("finetune.text={epochs: 1, batch_tokens: 1, warmup: 0.25, averaging: 0.5}"))
+    loop = EncoderTrainer(job("finetune.text={epochs: 1, batch_tokens: 1, warmup: 0.25, averaging: 0.5}"))
     rates, heads = [], []
 
     def watch(done, total):
@@ -164,7 +164,7 @@ def test_the_schedule_and_the_average_follow_their_definitions(job, monkeypatch)
 
 
 def test_an_epoch_takes_every_utterance_once_and_short_ones_weigh_no_less(job):
-    loop = FineTune(job())
+    loop = EncoderTrainer(job())
     batches = loop.batches(np.random.default_rng(0))
     assert sorted(id(passage) for batch in batches for passage in batch) == sorted(map(id, loop.train))
     assert sorted(map(len, batches)) == [2, 4, 4, 4, 4]
@@ -184,13 +184,13 @@ def test_the_identity_covers_what_is_learnt_from_and_nothing_of_test(job, manife
 
 def test_more_frozen_layers_than_exist_is_refused(job):
     with pytest.raises(UserError, match="frozen_layers is 5, and the model has 5"):
-        FineTune(job("finetune.text.frozen_layers=5"))
+        EncoderTrainer(job("finetune.text.frozen_layers=5"))
 
 
 @pytest.mark.parametrize("scheme", ["", "file://"])
 def test_published_weights_are_found_by_name_and_never_replaced(job, scheme, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "cache"))
-    loop, store = finish(FineTune(job())), Store(f"{scheme}{tmp_path / 'store'}")
+    loop, store = finish(EncoderTrainer(job())), Store(f"{scheme}{tmp_path / 'store'}")
     write_weights(job(), loop.best, loop.history, tmp_path / "first")
     write_weights(job(), loop.best, loop.history[:1], tmp_path / "second")
     assert store.weights("name") is None
@@ -203,5 +203,5 @@ def test_published_weights_are_found_by_name_and_never_replaced(job, scheme, tmp
 
 @both_modes
 def test_attention_weights_are_dropped_only_for_single_utterances(job, context):
-    layer = FineTune(job(f"features.text.context={context}")).model.network.encoder.layer[0]
+    layer = EncoderTrainer(job(f"features.text.context={context}")).model.network.encoder.layer[0]
     assert (layer.attention.self.dropout.p, layer.attention.output.dropout.p) == (0.1 * (context == "utterance"), 0.1)

@@ -5,11 +5,11 @@ from sklearn.metrics import f1_score
 
 from erc_platform.training import steps
 from erc_platform.training.checkpoints import Checkpoints
+from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import load_split
 from erc_platform.training.evaluation import evaluate
-from erc_platform.training.fit import Fit
-from erc_platform.training.loop import Diverged, best_epoch
-from erc_platform.workflows.task import with_labels
+from erc_platform.training.trainer import Diverged, best_epoch
+from erc_platform.workflows.corpus_fit import with_labels
 
 BASELINE = ["inputs={text: [tokens], video: [], knowledge: []}"]
 MODELS = {
@@ -25,7 +25,7 @@ def start(recipe_file, manifest, filled_store):
     def make(*overrides, device="cpu"):
         experiment = tiny.experiment(tiny.recipe(recipe_file, *overrides), manifest, filled_store)
         splits = load_split(experiment, "train"), load_split(experiment, "dev")
-        return experiment, Fit(experiment.recipe, experiment.inputs, manifest.labels, *splits, device)
+        return experiment, ClassifierTrainer(experiment.recipe, experiment.inputs, manifest.labels, *splits, device)
 
     return make
 
@@ -86,7 +86,7 @@ def test_only_the_latest_whole_checkpoint_in_the_store_is_restored(start, store,
 def test_ignored_labels_stay_as_context_and_leave_the_scores(recipe_file, manifest, filled_store):
     recipe = tiny.recipe(recipe_file, "ignore_labels=[Joy, fear]")
     experiment = tiny.experiment(recipe, with_labels(recipe, manifest), filled_store)
-    predictions, metrics = evaluate(experiment, finish(Fit.of(experiment)).best)
+    predictions, metrics = evaluate(experiment, finish(ClassifierTrainer.of(experiment)).best)
     dev = [u.label for u in manifest.split("dev")]
     assert 0 < metrics["dev"]["rows"] == len(dev) - dev.count("joy") < len(dev)
     assert len(predictions) == 12 and "p_joy" not in predictions.column_names and len(metrics["dev"]["f1"]) == 5
@@ -109,7 +109,7 @@ def test_stored_rows_become_the_right_tensors(start):
         feature = batch.features[name]
         assert feature.mask.any(dim=1).tolist() == [True, False, True, True, True]
         for row, values, mask in zip(
-            experiment.store.read_rows(experiment.methods[name], dialogue), feature.values, feature.mask, strict=True
+            experiment.store.read_rows(experiment.specs[name], dialogue), feature.values, feature.mask, strict=True
         ):
             assert values[mask].flatten().tolist() == torch.tensor(row.columns["values"] or []).flatten().tolist()
     assert [experiment.manifest.labels[n] for n in batch.labels] == [u.label for u in dialogue]

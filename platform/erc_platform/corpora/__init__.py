@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from inspect import signature
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from erc_platform.corpora.iemocap import read_iemocap
 from erc_platform.corpora.manifest import Manifest
@@ -12,28 +14,40 @@ from erc_platform.corpora.manifest_file import read_manifest
 from erc_platform.corpora.meisd import read_meisd
 from erc_platform.corpora.meld import read_meld
 from erc_platform.corpora.own_table import read_own_table
+from erc_platform.corpora.tables import READERS as TABLES
+from erc_platform.corpora.tables.in_memory import InMemory, is_table
 from erc_platform.errors import UserError
-from erc_platform.locations import Location, listing, located
+from erc_platform.io.locations import Remote, listing, located
+from erc_platform.plugins.registry import CORPORA
 
-READERS: dict[str, Callable[..., Manifest]] = {
-    "meld": read_meld,
-    "iemocap": read_iemocap,
-    "meisd": read_meisd,
-    "csv": read_own_table,
-}
+CORPORA.built_in |= {"meld": read_meld, "iemocap": read_iemocap, "meisd": read_meisd, "csv": read_own_table}
 
 
-def load_corpus(path: Location | str, corpus: str = "meld", **options: object) -> Manifest:
-    """A corpus as it was downloaded, or a manifest that `erc prepare` wrote. `options` are its reader's."""
+def load_corpus(source: Any, kind: str | None = None, **options: object) -> Manifest:
+    """A corpus as it was downloaded, a table, or a manifest that `erc prepare` wrote. `options` are its reader's."""
     listing.cache_clear()
-    path = located(path).expanduser()
-    if corpus.lower() not in READERS:
-        raise UserError(f"There is no reader for the corpus {corpus!r}. Choose from: {', '.join(READERS)}.")
-    if not path.exists():
-        raise UserError(f"{path} does not exist (from {Path.cwd()}). Give the corpus's folder or file, or a manifest.")
-    prepared = path.is_file() and path.suffix.lower() == ".parquet"
-    read = read_manifest if prepared else READERS[corpus.lower()]
+    path: Any = InMemory(source) if is_table(source) else _existing(source)
+    kind = (kind or ("csv" if path.suffix.lower() in TABLES else "meld")).lower()
+    if not (read := CORPORA.find(kind)):
+        raise UserError(f"There is no reader for the corpus {kind!r}. Choose from: {', '.join(CORPORA.kinds())}.")
+    if isinstance(path, InMemory) and kind != "csv":
+        raise UserError(f"The {kind} reader takes a path, not a table. Leave out the kind.")
+    if path.suffix.lower() == ".parquet" and path.is_file() and kind in CORPORA.built_in:
+        read = read_manifest
     if foreign := [name for name in options if name not in signature(read).parameters]:
-        source = "a manifest" if prepared else f"the {corpus.lower()} reader"
-        raise UserError(f"--{foreign[0].replace('_', '-')} means nothing to {source}. Leave it out.")
-    return read(path, **options)
+        reader = "a manifest" if read is read_manifest else f"the {kind} reader"
+        raise UserError(f"--{foreign[0].replace('_', '-')} means nothing to {reader}. Leave it out.")
+    if isinstance(corpus := read(path, **options), Manifest):
+        return corpus
+    if not is_table(corpus):
+        raise UserError(f"The {kind} reader returned a {type(corpus).__name__}. It must return a DataFrame.")
+    rows: Any = InMemory(corpus, path if path.is_dir() else path.parent)
+    return replace(read_own_table(rows), source=str(path), corpus=kind)
+
+
+def _existing(source: Any) -> Any:
+    if not isinstance(source, str | PathLike | Remote):
+        raise UserError(f"A corpus is a path, a DataFrame or an Arrow table, not a {type(source).__name__}.")
+    if not (path := located(str(source)).expanduser()).exists():
+        raise UserError(f"{path} does not exist (from {Path.cwd()}). Give the corpus's folder or file, or a manifest.")
+    return path

@@ -11,7 +11,7 @@ from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any
 
-from erc_platform.media import Segment
+from erc_platform.io.media import Segment
 
 KEPT_OPEN = 2048
 """Dialogues whose utterances stay in memory as objects. MELD has 1,433."""
@@ -94,3 +94,16 @@ def group_dialogues(utterances: Iterable[Utterance]) -> tuple[Dialogue, ...]:
     for name, rows in groupby(utterances, attrgetter("dialogue_id")):
         parts.setdefault(name, []).append(in_order(rows))
     return tuple(in_order(chain(*group)) if group[1:] else group[0] for group in parts.values())
+
+
+def shards(dialogues: Sequence[Dialogue], rows: int) -> list[list[Dialogue]]:
+    """Whole dialogues, in groups of at least `rows` utterances but for the last."""
+    groups: list[list[Dialogue]] = []
+    count = rows
+    for dialogue in dialogues:
+        if count >= rows:
+            groups.append([])
+            count = 0
+        groups[-1].append(dialogue)
+        count += len(dialogue)
+    return groups

@@ -14,7 +14,7 @@ from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.splits import draw_by_id
 from erc_platform.corpora.text_file import read_text
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
+from erc_platform.io.locations import Location
 
 TASKS = {
     6: {"hap": "happy", "sad": "sad", "neu": "neutral", "ang": "angry", "exc": "excited", "fru": "frustrated"},

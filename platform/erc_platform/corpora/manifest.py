@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance
-from erc_platform.digests import file_digests
 from erc_platform.errors import UserError
-from erc_platform.locations import located
+from erc_platform.io.digests import file_digests
+from erc_platform.io.locations import located
+from erc_platform.results import Block, Result, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SPLITS = ("train", "dev", "test")
 MEDIA = ("audio", "video")
@@ -18,8 +25,10 @@ HASHED_AT_A_TIME = 256
 """Dialogues, so that the paths of a large corpus are never all in memory."""
 
 
-@dataclass(frozen=True)
-class Manifest:
+@dataclass(frozen=True, repr=False)
+class Manifest(Result):
+    """A corpus. Iterating over it gives its utterances, dialogue by dialogue."""
+
     source: str
     """Where it was read from, for messages."""
     corpus: str
@@ -39,6 +48,37 @@ class Manifest:
 
     def __iter__(self) -> Iterator[Utterance]:
         return (utterance for dialogue in self.dialogues for utterance in dialogue)
+
+    def __repr__(self) -> str:
+        return f"<Manifest of {self.source}: {len(self.dialogues):,} dialogues, labels {', '.join(self.labels)}>"
+
+    def blocks(self) -> Iterator[Block]:
+        rows = []
+        for name in SPLITS:
+            split = self.split(name)
+            counts = Counter(u.label for u in split)
+            rows.append([name, len(split.dialogues), counts.total(), *(counts[label] for label in self.labels)])
+        yield Table(f"Corpus {self.corpus}", ["split", "dialogues", "rows", *self.labels], rows)
+        if self.protocol:
+            yield f"Protocol: {self.protocol}"
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each utterance, with its ids, split, speaker, text, label, files and times."""
+        import pandas as pd
+
+        names = [
+            "dialogue_id",
+            "utterance_id",
+            "split",
+            "speaker",
+            "text",
+            "label",
+            "audio_path",
+            "video_path",
+            "start",
+            "end",
+        ]
+        return pd.DataFrame(map(attrgetter(*names), self), columns=names)
 
     def split(self, name: str) -> Manifest:
         return replace(self, dialogues=tuple(d for d in self.dialogues if d[0].split == name))

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from erc_platform.corpora.dialogues import Utterance, group_dialogues
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.errors import UserError, check_format
-from erc_platform.locations import Location, beside
-from erc_platform.records import write_whole
+from erc_platform.io.locations import Location, beside
+from erc_platform.io.records import write_whole
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"erc_platform"

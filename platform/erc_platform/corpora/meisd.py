@@ -13,7 +13,7 @@ from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.splits import draw_splits, with_splits
 from erc_platform.corpora.tables import read_table
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
+from erc_platform.io.locations import Location
 
 LABELS = ("neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear", "acceptance")
 SPELLINGS = {"faer": "fear", "fera": "fear", "like": "acceptance"}

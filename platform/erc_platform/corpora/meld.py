@@ -19,8 +19,8 @@ from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.corpora.tables import read_table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
-from erc_platform.media import Unreadable, duration
+from erc_platform.io.locations import Location
+from erc_platform.io.media import Unreadable, duration
 
 LABELS = ("neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear")
 CLIP_FOLDERS = {"train": "train_splits", "dev": "dev_splits_complete", "test": "output_repeated_splits_test"}

@@ -12,7 +12,7 @@ from erc_platform.corpora.spelling import folded, visible
 from erc_platform.corpora.tables import Table, read_table
 from erc_platform.corpora.tables.grid import plain_name
 from erc_platform.errors import UserError
-from erc_platform.locations import Location, beside, is_uri
+from erc_platform.io.locations import Location, beside, is_uri
 
 
 def _each(stems: str, endings: str, others: str = "") -> list[str]:

@@ -15,7 +15,7 @@ from erc_platform.corpora.spelling import commonest, folded
 from erc_platform.corpora.splits import draw_splits, with_splits
 from erc_platform.corpora.tables import Table
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
+from erc_platform.io.locations import Location
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

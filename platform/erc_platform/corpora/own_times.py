@@ -13,8 +13,8 @@ from erc_platform.corpora.own_columns import Rows, media_path, seconds_in_unit
 from erc_platform.corpora.tables import Table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
-from erc_platform.locations import Location, located
-from erc_platform.media import Unreadable, duration
+from erc_platform.io.locations import Location, located
+from erc_platform.io.media import Unreadable, duration
 
 CLIPS_TRIED = 20
 SLACK_SECONDS = 0.5

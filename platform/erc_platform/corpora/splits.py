@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from erc_platform.corpora.dialogues import Dialogue, Utterance
 from erc_platform.corpora.spelling import visible
-from erc_platform.digests import digest
-from erc_platform.weights import DISTINCTIVE_WORDS
+from erc_platform.io.digests import digest
+from erc_platform.pretrained.weights import DISTINCTIVE_WORDS
 
 DRAWS = 20
 """A draw that cannot be mended to give each split its labels is followed by others, up to so many."""

@@ -10,8 +10,8 @@ from functools import cache
 from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest
 from erc_platform.errors import UserError
-from erc_platform.locations import located
-from erc_platform.media import Absent, Segment, Unreadable, duration, require_track
+from erc_platform.io.locations import located
+from erc_platform.io.media import Absent, Segment, Unreadable, duration, require_track
 
 LONG_SECONDS, CUT_SECONDS = 30, 600
 """The default window, and the default limit."""

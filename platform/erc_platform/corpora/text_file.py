@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
+from erc_platform.io.locations import Location
 
 UNASKED = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be", "cp1252")
 """The encodings that need no --encoding. UTF-16 and UTF-32 are known by their byte-order mark."""

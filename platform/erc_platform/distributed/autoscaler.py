@@ -10,12 +10,12 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from threading import Event, Thread, current_thread, main_thread
+from threading import Event, current_thread, main_thread
 from typing import TextIO
 
 import ray
 
-from erc_platform import console
+from erc_platform import progress
 from erc_platform.distributed.connect import is_embedded
 from erc_platform.errors import UserError
 
@@ -71,7 +71,7 @@ def watching_launches(resource: str, needed: float = 1) -> Iterator[None]:
     before = signal.signal(signal.SIGUSR2, signal.default_int_handler)
     with log.open(errors="replace") as file:
         file.seek(0, 2)
-        (watcher := Thread(target=watch, args=(file,), daemon=True)).start()
+        watcher = progress.start_thread(lambda: watch(file))
         try:
             try:
                 yield
@@ -94,7 +94,7 @@ def _await_verdict(log: TextIO, resource: str, needed: float, ended: Event) -> s
         failure, remedy, patience = failures[-1]
         if (kind := failure.partition("):")[0]) not in _reported:  # The words after EC2's code vary.
             _reported.add(kind)
-            console.say(f"{failure}. It is trying again.", stderr=True)
+            progress.note(f"{failure}. It is trying again.")
         present = ray.cluster_resources().get(resource, 0)
         # A quota may admit some nodes and refuse the rest. But where the setup fails, the next node's will too.
         hopeful = present >= needed or (patience != SETUP_ROUNDS and _nodes_are_starting())

@@ -8,12 +8,10 @@ from erc_platform.distributed.connect import connect
 from erc_platform.distributed.nodes import Node, attainable_nodes
 from erc_platform.distributed.probes import cluster_gpu, cpu_precision
 from erc_platform.errors import UserError
-from erc_platform.extractors.runtime import Precision
-from erc_platform.gpu import CONTEXT_BYTES, Gpu
+from erc_platform.extractors.inference.runtime import Precision
+from erc_platform.hardware.gpu import CONTEXT_BYTES, MAX_THREADS, Gpu
 from erc_platform.recipe import Compute
 
-MAX_THREADS = 8
-"""These networks gain little from more."""
 ACTOR_BYTES = 1.5e9
 """An actor's libraries and batches, beside its weights."""
 WEIGHT_COPIES = 2

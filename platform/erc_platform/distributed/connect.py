@@ -8,12 +8,10 @@ import logging
 import os
 import secrets
 import shutil
-import signal
 import socket
 import sys
 import tempfile
 from pathlib import Path
-from threading import current_thread, main_thread
 from typing import Any
 
 import ray
@@ -21,9 +19,10 @@ from ray._private import ray_constants
 
 import erc_models
 import erc_platform
-from erc_platform import console
-from erc_platform.allocator import ONE_ARENA
+from erc_platform import progress
 from erc_platform.errors import UserError
+from erc_platform.hardware.allocator import ONE_ARENA
+from erc_platform.process_state import interrupt_on_sigterm, on_exit, set_environment, set_log_level
 from erc_platform.training.shared_arrays import remove_unused
 
 QUIET = {
@@ -42,18 +41,19 @@ TOKEN = secrets.token_hex(32)
 
 
 def connect() -> None:
-    """Does nothing if this process is already connected."""
+    """Does nothing if this process is already connected. Otherwise the API call that connected also disconnects."""
     if ray.is_initialized():
         return
     atexit.register(remove_unused)  # Before Ray's own, so that it runs once the workers have gone.
+    on_exit(remove_unused)
+    set_log_level("ray", logging.ERROR)
     if address := os.environ.get("RAY_ADDRESS"):
         _join(address)
     else:
-        console.say("Starting Ray on this machine", stderr=True)
+        progress.note("Starting Ray on this machine")
         start_embedded()
-    # `ray job stop` sends SIGTERM, on which Ray would abort.
-    if current_thread() is main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    on_exit(ray.shutdown)
+    interrupt_on_sigterm()  # Ray's own handler would abort.
 
 
 def is_embedded() -> bool:
@@ -68,10 +68,10 @@ def start_embedded(**resources: Any) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
 
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    os.environ.update(QUIET)
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=TOKEN)
+    set_environment(QUIET | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN})
     # NCCL would choose any interface but loopback, and InfiniBand before that.
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=f"={loopback}", NCCL_IB_DISABLE="1")
+    set_environment({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": f"={loopback}", "NCCL_IB_DISABLE": "1"})
+    on_exit(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
     os.environ["HOME"] = str(home)
     try:

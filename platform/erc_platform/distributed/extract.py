@@ -1,6 +1,6 @@
 """Extraction on Ray Data. Actors read media and write Parquet themselves, and hand back receipts.
 
-An actor takes seconds to start, so one pool serves every feature that runs on its device, one chain after another.
+An actor takes seconds to start, so one pool serves every feature that runs on its device, one group after another.
 """
 
 from __future__ import annotations
@@ -14,25 +14,28 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain as joined
+from itertools import chain
 from queue import SimpleQueue
-from threading import Thread
 from typing import Any
 
 import ray.data
+from ray import cloudpickle
 
-from erc_platform import console, watchdog
-from erc_platform.allocator import keep_freed_memory
+from erc_platform import progress
 from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Capacity, Pool
+from erc_platform.distributed.shipping import WithPlugins
 from erc_platform.errors import OutOfGpuMemory, UserError
-from erc_platform.features.chains import Chain, Shard, chains
 from erc_platform.features.extraction import ShardWriter
-from erc_platform.features.identity import Method
-from erc_platform.features.plan import Pass
+from erc_platform.features.graph import FeatureTask
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
+from erc_platform.features.task_groups import Shard, TaskGroup, task_groups
 from erc_platform.features.usage import Usage
-from erc_platform.gpu import claim_device, release_memory
+from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.hardware.gpu import claim_device, release_memory
+from erc_platform.io import watchdog
+from erc_platform.process_state import set_log_level
 from erc_platform.recipe import Compute
 
 FRUITLESS_ROUNDS = 3
@@ -50,14 +53,15 @@ class Receipt:
 
 
 class ExtractFeatures:
-    def __init__(self) -> None:
+    def __init__(self, plugins: object) -> None:
+        """`plugins` installs them as it arrives, so that the orders can refer to their classes."""
         keep_freed_memory()
         # OpenCV would start a thread for each of the node's cores, in every actor.
         os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
         self.writers: dict[str, ShardWriter] = {}
         self.device = ""
         self.too_large: dict[str, OutOfGpuMemory] = {}
-        """By a chain's first folder, so that its other shards are handed back without another try."""
+        """By a group's first folder, so that its other shards are handed back without another try."""
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list]:
         node, (order,) = ray.get_runtime_context().get_node_id(), batch["order"]
@@ -70,79 +74,88 @@ class ExtractFeatures:
         return {"receipt": [pickle.dumps(receipt)]}
 
     def _write(
-        self, methods: list[Method], shard: Shard, store: Store, gpu_share: float, compute: Compute, wary: bool
+        self,
+        specs: list[FeatureSpec],
+        shard: Shard,
+        store: Store,
+        gpu_share: float,
+        compute: Compute,
+        isolate_decoding: bool,
     ) -> dict[str, Usage]:
         watchdog.watch(compute.stall_seconds)
-        if refusal := self.too_large.get(methods[0].folder):
+        if refusal := self.too_large.get(specs[0].folder):
             raise refusal
         self.device = self.device or claim_device(gpu_share)
-        if list(self.writers) != [m.folder for m in methods]:  # The last chain's models go before the next one's load.
+        if list(self.writers) != [m.folder for m in specs]:  # The last group's models go before the next one's load.
             self.writers = {
-                m.folder: ShardWriter(m, store, self.device if m.uses_gpu else "cpu", compute.batch_size)
-                for m in methods
+                m.folder: ShardWriter(m, store, self.device if m.uses_gpu else "cpu", compute.batch_size) for m in specs
             }
             release_memory(self.device)
-        stall_seconds = compute.stall_seconds if wary else None
+        stall_seconds = compute.stall_seconds if isolate_decoding else None
         try:
             return {
-                methods[n].name: Usage.of(partial(self.writers[methods[n].folder], todo, stall_seconds))
+                specs[n].name: Usage.of(partial(self.writers[specs[n].folder], todo, stall_seconds))
                 for n, todo in shard
             }
         except OutOfGpuMemory as error:
-            self.too_large[methods[0].folder] = OutOfGpuMemory(str(error))  # Its traceback would hold the models.
+            self.too_large[specs[0].folder] = OutOfGpuMemory(str(error))  # Its traceback would hold the models.
             raise
 
 
-def run_passes(passes: Sequence[Pass], store: Store, capacity: Callable[[], Capacity]) -> None:
+def run_tasks(tasks: Sequence[FeatureTask], store: Store, capacity: Callable[[], Capacity]) -> None:
     """Shards that are left over are done in another round.
 
     If an actor or a node died, each clip is then first tried in quarantine. If a share of a GPU was too small, half as
     many actors then share it.
     """
-    wary, fruitless, limits = False, 0, dict[str, int]()
-    while work := chains(passes):
-        before, present = sum(len(step.todo) for step in passes), capacity()
-        crowded = _run_round(work, store, replace(present, compute=present.compute.model_copy(update=limits)), wary)
-        passes = [Pass(step.method, store.missing(step.method, step.todo)) for step in passes]
+    isolate_decoding, fruitless, limits = False, 0, dict[str, int]()
+    while work := task_groups(tasks):
+        before, present = sum(len(step.todo) for step in tasks), capacity()
+        crowded = _run_round(
+            work, store, replace(present, compute=present.compute.model_copy(update=limits)), isolate_decoding
+        )
+        tasks = [FeatureTask(step.spec, store.missing(step.spec, step.todo)) for step in tasks]
         if crowded:
             limits = {"actors_per_gpu": crowded // 2}
-            console.say(f"{crowded} actors do not fit on one GPU, so the rest is done with {crowded // 2}", stderr=True)
-        elif lost := [step for step in passes if step.todo]:
-            wary, fruitless = True, fruitless + 1 if sum(len(step.todo) for step in lost) == before else 0
-            name, dialogues = lost[0].method.name, lost[0].todo
+            progress.note(f"{crowded} actors do not fit on one GPU, so the rest is done with {crowded // 2}")
+        elif lost := [step for step in tasks if step.todo]:
+            isolate_decoding, fruitless = True, fruitless + 1 if sum(len(step.todo) for step in lost) == before else 0
+            name, dialogues = lost[0].spec.name, lost[0].todo
             if fruitless == FRUITLESS_ROUNDS:
                 raise UserError(
                     f"features.{name}: workers keep dying on {len(dialogues)} dialogues, such as "
                     f"{dialogues[0][0].dialogue_id}, and no clip is the cause. They may lack memory: lower "
                     "compute.actors or compute.batch_size. Finished work is kept."
                 )
-            console.say(f"A worker died, so {len(dialogues)} dialogues of {name} are done again", stderr=True)
+            progress.note(f"A worker died, so {len(dialogues)} dialogues of {name} are done again")
 
 
-def _run_round(work: Sequence[Chain], store: Store, capacity: Capacity, wary: bool) -> int:
+def _run_round(work: Sequence[TaskGroup], store: Store, capacity: Capacity, isolate_decoding: bool) -> int:
     """Returns how many actors shared a GPU if that was too many, and otherwise 0."""
 
-    def pool(group: Sequence[Chain], beside: Pool | None = None) -> Pool:
-        weight_bytes, most = max(c.weight_bytes for c in group), sum(len(c.dialogues) for c in group)
-        return capacity.actors(group is on_gpu, weight_bytes, most, beside)
+    def pool(groups: Sequence[TaskGroup], beside: Pool | None = None) -> Pool:
+        weight_bytes, most = max(c.weight_bytes for c in groups), sum(len(c.dialogues) for c in groups)
+        return capacity.actors(groups is on_gpu, weight_bytes, most, beside)
 
-    on_gpu = [chain for chain in work if chain.uses_gpu and capacity.gpus]
-    on_cpu = [chain for chain in work if not (chain.uses_gpu and capacity.gpus)]
-    stages = [[(group, pool(group))] for group in (on_gpu, on_cpu) if group]
+    on_gpu = [group for group in work if group.uses_gpu and capacity.gpus]
+    on_cpu = [group for group in work if not (group.uses_gpu and capacity.gpus)]
+    stages = [[(groups, pool(groups))] for groups in (on_gpu, on_cpu) if groups]
     if on_gpu and on_cpu and (spare := pool(on_cpu, beside=pool(on_gpu))).size:
         stages = [[(on_gpu, pool(on_gpu)), (on_cpu, spare)]]
-    return max(_run_stage(stage, store, capacity.compute, wary) for stage in stages)
+    return max(_run_stage(stage, store, capacity.compute, isolate_decoding) for stage in stages)
 
 
-def _run_stage(stage: Sequence[tuple[Sequence[Chain], Pool]], store: Store, compute: Compute, wary: bool) -> int:
+def _run_stage(
+    stage: Sequence[tuple[Sequence[TaskGroup], Pool]], store: Store, compute: Compute, isolate_decoding: bool
+) -> int:
     """Its pools run at the same time. Only the first may use GPUs."""
-    title = "; ".join(f"{', '.join(_names(group))} (up to {p.size} on {p.device})" for group, p in stage)
-    rows = sum(len(d) for group, _ in stage for chain in group for step in chain.passes for d in step.todo)
-    console.say(f"Extracting {title}", stderr=True)
+    title = "; ".join(f"{', '.join(_names(groups))} (up to {p.size} on {p.device})" for groups, p in stage)
+    rows = sum(len(d) for groups, _ in stage for group in groups for step in group.tasks for d in step.todo)
+    progress.note(f"Extracting {title}")
     first, crowded, nodes, usage = stage[0][1], 0, set[str](), dict[str, Usage]()
-    with console.progress("Extracting", rows, "rows") as advance, ExitStack() as stack:
+    with progress.task("Extracting", rows, "rows") as advance, ExitStack() as stack:
         stack.enter_context(watching_launches(first.resource))
-        streams = [_receipts(group, pool, store, compute, wary) for group, pool in stage]
+        streams = [_receipts(groups, pool, store, compute, isolate_decoding) for groups, pool in stage]
         for receipt in stack.enter_context(closing(streams[0])) if len(streams) == 1 else _merged(streams):
             if isinstance(receipt.refusal, OutOfGpuMemory) and 0 < first.gpus < 1:
                 crowded = round(1 / first.gpus)
@@ -154,25 +167,25 @@ def _run_stage(stage: Sequence[tuple[Sequence[Chain], Pool]], store: Store, comp
             usage |= {name: usage.get(name, Usage()) + used for name, used in receipt.usage.items()}
             advance(sum(used.rows for used in receipt.usage.values()))
     for name, used in usage.items():
-        console.say(f"Extracted {name}: {used}", stderr=True)
+        progress.note(f"Extracted {name}: {used}")
     if len(nodes) > 1:
-        console.say(f"Extracted on {len(nodes)} nodes", stderr=True)
+        progress.note(f"Extracted on {len(nodes)} nodes")
     return crowded
 
 
-def _names(group: Sequence[Chain]) -> list[str]:
-    return [method.name for chain in group for method in chain.methods]
+def _names(groups: Sequence[TaskGroup]) -> list[str]:
+    return [spec.name for group in groups for spec in group.specs]
 
 
 def _receipts(
-    group: Sequence[Chain], pool: Pool, store: Store, compute: Compute, wary: bool
+    groups: Sequence[TaskGroup], pool: Pool, store: Store, compute: Compute, isolate_decoding: bool
 ) -> Generator[Receipt, None, None]:
     orders = [
-        {"order": pickle.dumps((chain.methods, shard, store, pool.gpus, compute, wary))}
-        for chain in group
-        for shard in chain.shards(pool.size, bool(pool.gpus))
+        {"order": cloudpickle.dumps((group.specs, shard, store, pool.gpus, compute, isolate_decoding))}
+        for group in groups
+        for shard in group.shards(pool.size, bool(pool.gpus))
     ]
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    set_log_level("ray.data", logging.CRITICAL)
     # from_items needs no read task, which actors that hold every CPU would starve.
     dataset = ray.data.from_items(orders, override_num_blocks=len(orders))
     context = dataset.context  # Its own copy of the process's settings.
@@ -180,6 +193,7 @@ def _receipts(
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         receipts = dataset.map_batches(
             ExtractFeatures,
+            fn_constructor_args=[WithPlugins()],
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=min(pool.size, len(orders)), max_tasks_in_flight_per_actor=1),
             num_cpus=pool.cpus,
@@ -188,7 +202,7 @@ def _receipts(
             max_task_retries=0,
             max_restarts=0,
         )
-    receipts.set_name(f"extract {', '.join(_names(group))}")
+    receipts.set_name(f"extract {', '.join(_names(groups))}")
     for batch in receipts.iter_batches(batch_size=None, prefetch_batches=0):
         yield from map(pickle.loads, batch["receipt"])
 
@@ -205,5 +219,5 @@ def _merged(streams: Sequence[Iterator[Receipt]]) -> Iterator[Receipt]:
         arrivals.put(None)
 
     for stream in streams:
-        Thread(target=forward, args=(stream,), daemon=True).start()
-    return joined.from_iterable(iter(arrivals.get, None) for _ in streams)
+        progress.start_thread(partial(forward, stream))
+    return chain.from_iterable(iter(arrivals.get, None) for _ in streams)

@@ -9,14 +9,14 @@ from typing import TypeVar
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from erc_platform import console
+from erc_platform import progress
 from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.connect import is_embedded
 from erc_platform.distributed.nodes import alive_nodes
 from erc_platform.errors import UserError
-from erc_platform.extractors.runtime import Precision, best_precision
-from erc_platform.gpu import Gpu, UnusableGpu, inspect_gpu, report_fallback
-from erc_platform.locations import file_system
+from erc_platform.extractors.inference.runtime import Precision, best_precision
+from erc_platform.hardware.gpu import Gpu, UnusableGpu, inspect_gpu, report_fallback
+from erc_platform.io.locations import file_system
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def _is_up(resource: str) -> bool:
 def _on_a_node(resource: str, question: Callable[[], T]) -> T:
     """On any node that has a "GPU" or a "CPU". If none is up, the first is waited for."""
     if not _is_up(resource):
-        console.say(f"Waiting for the autoscaler to start a {resource} node", stderr=True)
+        progress.note(f"Waiting for the autoscaler to start a {resource} node")
     with watching_launches(resource):
         return ray.get(ray.remote(num_gpus=0.01 * (resource == "GPU"))(question).remote())
 

@@ -1,19 +1,17 @@
 """Data-parallel training on Ray Train, with a checkpoint after each epoch and by time within one.
 
-The checkpoints are the loop's own. Ray Train's list of them is rewritten in place, so a kill can leave it empty.
+The checkpoints are the trainer's own. Ray Train's list of them is rewritten in place, so a kill can leave it empty.
 """
 
 from __future__ import annotations
 
 import logging
-import os
 import signal
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import Thread, current_thread, main_thread
-from time import monotonic
+from threading import current_thread, main_thread
 
 import ray
 import ray.train
@@ -21,50 +19,35 @@ import torch
 from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-from torch import Tensor
 
-from erc_platform import console
-from erc_platform.allocator import keep_freed_memory
+from erc_platform import progress
 from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Pool
 from erc_platform.distributed.connect import is_embedded
 from erc_platform.distributed.rendezvous import AcrossNodes, OnOneMachine
+from erc_platform.distributed.shipping import WithPlugins
 from erc_platform.errors import UserError, disk_is_full, is_out_of_memory
-from erc_platform.gpu import claim_device
+from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.hardware.gpu import claim_device
+from erc_platform.process_state import set_environment, set_log_level
 from erc_platform.training.checkpoints import Checkpoints
-from erc_platform.training.loop import History, Loop
+from erc_platform.training.trainer import TOO_LARGE, Listener, Outcome, Start, Update
 
-SILENCE_SECONDS = 60
 FRUITLESS_ATTEMPTS = 3
-TOO_LARGE = (
-    "The model and its optimiser do not fit in the GPU's memory. End other programs on the GPU, use a smaller model, "
-    "or for an encoder raise finetune.<feature>.frozen_layers."
-)
-Start = Callable[[torch.device], Loop]
-Tell = Callable[[str | History], None]
-"""Takes a line for the user, or after a checkpoint the history, which within an epoch is left empty."""
 
 
-def train_on_ray(
-    start: Start, checkpoints: Checkpoints, pool: Pool, on_epoch: Callable[[History], None] = lambda history: None
-) -> tuple[dict[str, Tensor], History]:
-    """The best epoch's weights. It resumes from the checkpoints, if there are any.
-
-    After a worker or a node is lost it starts again, for as long as the attempts write checkpoints.
-    """
+def train_on_ray(start: Start, checkpoints: Checkpoints, pool: Pool, listen: Listener) -> Outcome:
+    """After a worker or a node is lost it starts again, for as long as the attempts write checkpoints."""
     # By default every report() waits two seconds for the controller's next poll.
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    shared, fruitless = ray.put(start), 0
+    set_environment({"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1"}, overwrite=False)
+    set_log_level("ray.train", logging.CRITICAL)
+    shared, fruitless = ray.put(WithPlugins(start)), 0
 
-    def heard(news: str | History) -> None:
+    def heard(update: Update) -> None:
         nonlocal fruitless
-        if isinstance(news, str):
-            console.say(news, stderr=True)
-        else:
+        if update.event in ("checkpoint", "epoch"):
             fruitless = 0
-            if news:
-                on_epoch(news)
+        listen(update)
 
     with _relayed(heard) as tell, watching_launches(pool.resource, pool.size * (pool.gpus or pool.cpus)):
         while True:
@@ -79,10 +62,10 @@ def train_on_ray(
                         raise UserError(TOO_LARGE) from None
                 if (fruitless := fruitless + 1) == FRUITLESS_ATTEMPTS or disk_is_full(error):
                     raise
-                console.say("A training worker failed, so training goes on from its last checkpoint", stderr=True)
+                progress.note("A training worker failed, so training goes on from its last checkpoint")
 
 
-def _attempt(start: ray.ObjectRef, tell: Tell, checkpoints: Checkpoints, pool: Pool) -> None:
+def _attempt(start: ray.ObjectRef, tell: Listener, checkpoints: Checkpoints, pool: Pool) -> None:
     with tempfile.TemporaryDirectory() as folder, _own_signals():
         meeting = f"file://{folder}/rendezvous" if is_embedded() and pool.size > 1 else None
         TorchTrainer(
@@ -114,7 +97,7 @@ def _own_signals() -> Iterator[None]:
             signal.signal(signal.SIGINT, on_interrupt)
 
 
-def _train_worker(start: Start, tell: Tell, checkpoints: Checkpoints, meeting: str | None) -> None:
+def _train_worker(start: Start, tell: Listener, checkpoints: Checkpoints, meeting: str | None) -> None:
     keep_freed_memory()
     context, device = ray.train.get_context(), get_device()
     claim_device(device.type == "cuda")
@@ -123,47 +106,29 @@ def _train_worker(start: Start, tell: Tell, checkpoints: Checkpoints, meeting: s
         torch.distributed.init_process_group(
             backend, meeting, world_size=context.get_world_size(), rank=context.get_world_rank()
         )
-    fit, leads = start(device), context.get_world_rank() == 0
-    if checkpoints.restore(fit) and leads:
-        steps = f" and {len(fit.losses)} steps" if fit.losses else ""
-        tell(f"Resuming after epoch {len(fit.history)}{steps}")
-    said = monotonic()
 
-    def on_step(done: int, total: int) -> None:
-        nonlocal said
-        if checkpoints.save_if_due(fit) and leads:
-            tell([])
-        if leads and monotonic() - said > SILENCE_SECONDS:
-            said = monotonic()
-            tell(f"epoch {len(fit.history) + 1}: step {done} of {total}")
+    def listen(update: Update) -> None:
+        if update.event == "epoch":
+            ray.train.report(update.history[-1])
+        if context.get_world_rank() == 0:
+            tell(update)
 
-    while not fit.done:
-        epoch = fit.run_epoch(on_step)
-        said = monotonic()
-        checkpoints.save(fit)
-        ray.train.report(epoch)
-        if leads:
-            tell(fit.history)
-            tell(
-                f"epoch {epoch['epoch']}/{fit.settings.epochs}: loss {epoch['loss']:.4f}, "
-                f"dev weighted F1 {100 * epoch['dev_weighted_f1']:.2f}"
-            )
+    start(device).fit(checkpoints, listen)
 
 
 @contextmanager
-def _relayed(heard: Tell) -> Iterator[Tell]:
+def _relayed(heard: Listener) -> Iterator[Listener]:
     """Yields a function through which workers reach the driver, without the rest of their logs."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
 
     def relay() -> None:
         with suppress(ray.exceptions.RayError):
-            while (news := queue.get()) is not None:
+            while (update := queue.get()) is not None:
                 with suppress(OSError, UserError):  # A log that cannot be written stops no training.
-                    heard(news)
+                    heard(update)
 
-    thread = Thread(target=relay, daemon=True)
-    thread.start()
+    thread = progress.start_thread(relay)
     try:
         yield queue.put
     finally:

@@ -1,9 +1,8 @@
-"""Runs a sweep's trials on Ray Tune. A trial calls the training loop directly: a nested trainer takes 36 s to start."""
+"""Runs a sweep's trials on Ray Tune. A trial drives its `Trainer` itself: a nested Ray trainer takes 36 s to start."""
 
 from __future__ import annotations
 
 import logging
-import os
 import uuid
 from collections.abc import Callable, Mapping
 from time import perf_counter
@@ -14,14 +13,16 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from erc_platform.allocator import keep_freed_memory
 from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Pool
+from erc_platform.distributed.shipping import WithPlugins
 from erc_platform.errors import UserError
-from erc_platform.gpu import claim_device
+from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.hardware.gpu import claim_device
+from erc_platform.process_state import set_environment, set_log_level
 from erc_platform.recipe import override
-from erc_platform.sweeps.record import Trial
-from erc_platform.sweeps.search import Searching
+from erc_platform.runs.search import SearchState
+from erc_platform.runs.sweep import Trial
 from erc_platform.training.experiment import Experiment
 
 RESTARTS = 3
@@ -49,33 +50,39 @@ class SweepTrial(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.trial = new_config
-        self.fit: Any = None
+        self.trainer: Any = None
         self.seconds = 0.0
         return True
 
     def step(self) -> dict[str, Any]:
-        from erc_platform.training.fit import Fit
+        from erc_platform.training.classifier import ClassifierTrainer
 
         try:
-            if not self.fit:
+            if not self.trainer:
                 experiment = self.experiments[self.trial["features"]]
                 recipe = override(experiment.recipe, dict(self.trial["settings"]))
-                self.fit = Fit.of(experiment.with_recipe(recipe), self.device)
+                self.trainer = ClassifierTrainer.of(experiment.with_recipe(recipe), self.device)
+                self.epochs = self.trainer.epochs()
             began = perf_counter()
-            self.fit.run_epoch()
+            next(self.epochs)
             self.seconds += perf_counter() - began
         except UserError as error:
             return {"done": True, "failure": str(error)}
-        return {"done": self.fit.done, "whole": self.fit.done, "epochs": self.fit.history, "seconds": self.seconds}
+        return {
+            "done": self.trainer.done,
+            "whole": self.trainer.done,
+            "epochs": self.trainer.history,
+            "seconds": self.seconds,
+        }
 
 
 class _Proposals(Searcher):
-    def __init__(self, searching: Searching, features: Callable[[Trial], str]) -> None:
+    def __init__(self, search: SearchState, features: Callable[[Trial], str]) -> None:
         super().__init__("dev_weighted_f1", "max")
-        self.searching, self.features = searching, features
+        self.search, self.features = search, features
 
     def suggest(self, trial_id: str) -> Any:
-        if not (trial := self.searching.ask()):
+        if not (trial := self.search.ask()):
             return Searcher.FINISHED
         # Tune would take a dotted key apart, so the settings go as pairs.
         return {"number": trial.number, "settings": tuple(trial.settings.items()), "features": self.features(trial)}
@@ -89,48 +96,48 @@ class _Proposals(Searcher):
 
 
 class _Halving(FIFOScheduler):
-    def __init__(self, searching: Searching) -> None:
+    def __init__(self, search: SearchState) -> None:
         super().__init__()
-        self.searching = searching
+        self.search = search
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
-        going_on = self.searching.report(trial.config["number"], result["epochs"], result["seconds"], last=False)
+        going_on = self.search.report(trial.config["number"], result["epochs"], result["seconds"], last=False)
         return self.CONTINUE if going_on else self.STOP
 
     def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict) -> None:
         if "failure" in result:
-            self.searching.fail(trial.config["number"], result["failure"], "failed")
+            self.search.fail(trial.config["number"], result["failure"], "failed")
         elif result["whole"]:
-            self.searching.report(trial.config["number"], result["epochs"], result["seconds"], last=True)
+            self.search.report(trial.config["number"], result["epochs"], result["seconds"], last=True)
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
         if trial.run_metadata.num_failures > RESTARTS:
             lines = str(trial.get_pickled_error() or trial.get_error() or "").strip().splitlines()
-            self.searching.fail(trial.config["number"], "".join(lines[-1:]) or "Its worker died.", "crashed")
+            self.search.fail(trial.config["number"], "".join(lines[-1:]) or "Its worker died.", "crashed")
 
     def __reduce__(self) -> tuple:
         return FIFOScheduler, ()
 
 
 def tune_on_ray(
-    searching: Searching, experiments: Mapping[str, Experiment], features: Callable[[Trial], str], pool: Pool
+    search: SearchState, experiments: Mapping[str, Experiment], features: Callable[[Trial], str], pool: Pool
 ) -> None:
     """`features` gives the key of the experiment that has a trial's features."""
-    os.environ.update(QUIET | {name: os.environ[name] for name in QUIET if name in os.environ})
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    set_environment(QUIET, overwrite=False)
+    set_log_level("ray.tune", logging.CRITICAL)
     first = next(iter(experiments.values()))
     store, name = first.store, f"tune-{first.recipe.name}-{uuid.uuid4().hex[:8]}"
     known = {key: experiment.without_test() for key, experiment in experiments.items()}
-    trainable = tune.with_parameters(SweepTrial, experiments=known, gpu_share=pool.gpus)
+    trainable = tune.with_parameters(SweepTrial, experiments=WithPlugins(known), gpu_share=pool.gpus)
     try:
         # Tuner would save itself to be restored, and read every trial's folder back at the end.
         with watching_launches(pool.resource):
             tune.run(
                 tune.with_resources(trainable, {"cpu": pool.cpus, "gpu": pool.gpus}),
                 name=name,
-                search_alg=_Proposals(searching, features),
-                scheduler=_Halving(searching),
-                num_samples=searching.remaining,
+                search_alg=_Proposals(search, features),
+                scheduler=_Halving(search),
+                num_samples=search.remaining,
                 max_concurrent_trials=pool.size,
                 reuse_actors=True,
                 max_failures=RESTARTS,

@@ -1,27 +1,29 @@
 """Extractors: frozen configs that load into a function from dialogues to a row per utterance."""
 
-from erc_platform.extractors.commonsense import Commonsense
-from erc_platform.extractors.compare import ComParE
-from erc_platform.extractors.elmo import Elmo
-from erc_platform.extractors.face_cnn3d import FaceCnn3d
-from erc_platform.extractors.face_frames import FaceFrames
-from erc_platform.extractors.faces import Faces
-from erc_platform.extractors.knowledge import Knowledge
-from erc_platform.extractors.speaker_faces import SpeakerFaces
-from erc_platform.extractors.spectrogram import Spectrogram
-from erc_platform.extractors.text import Text
-from erc_platform.extractors.tokens import Tokens
+from erc_platform.extractors.audio.compare import ComParE
+from erc_platform.extractors.audio.spectrogram import Spectrogram
+from erc_platform.extractors.precomputed import Precomputed
+from erc_platform.extractors.text.commonsense import Commonsense
+from erc_platform.extractors.text.elmo import Elmo
+from erc_platform.extractors.text.encoder import Text
+from erc_platform.extractors.text.knowledge import Knowledge
+from erc_platform.extractors.text.tokens import Tokens
+from erc_platform.extractors.video.face_cnn3d import FaceCnn3d
+from erc_platform.extractors.video.face_frames import FaceFrames
+from erc_platform.extractors.video.faces import Faces
+from erc_platform.extractors.video.speaker_faces import SpeakerFaces
 
-AnyExtractor = (
-    Faces
-    | SpeakerFaces
-    | FaceFrames
-    | FaceCnn3d
-    | Spectrogram
-    | ComParE
-    | Text
-    | Tokens
-    | Elmo
-    | Commonsense
-    | Knowledge
+BUILT_IN = (
+    Faces,
+    SpeakerFaces,
+    FaceFrames,
+    FaceCnn3d,
+    Spectrogram,
+    ComParE,
+    Text,
+    Tokens,
+    Elmo,
+    Commonsense,
+    Knowledge,
+    Precomputed,
 )

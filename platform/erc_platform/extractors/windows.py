@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from erc_platform.media import SAMPLE_RATE, Segment, read_audio
+from erc_platform.io.media import SAMPLE_RATE, Segment, read_audio
 
 MAX_WINDOWS = 20
 S = TypeVar("S", bound=Any)

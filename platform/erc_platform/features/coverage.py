@@ -7,24 +7,24 @@ from dataclasses import dataclass
 
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.errors import UserError
-from erc_platform.features.identity import Method
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
 
 
 @dataclass(frozen=True)
 class Coverage:
-    method: Method
+    spec: FeatureSpec
     counts: Counter[tuple[str, str, str | None]]
 
     @classmethod
-    def of(cls, method: Method, manifest: Manifest, store: Store) -> Coverage:
-        tables = store.read_each(method, manifest.dialogues, ["status", "reason"])
+    def of(cls, spec: FeatureSpec, manifest: Manifest, store: Store) -> Coverage:
+        tables = store.read_each(spec, manifest.dialogues, ["status", "reason"])
         counts = Counter(
             (dialogue[0].split, row["status"], row["reason"])
             for dialogue, table in zip(manifest.dialogues, tables, strict=True)
             for row in table.to_pylist()
         )
-        return cls(method, counts)
+        return cls(spec, counts)
 
     def statuses(self, split: str | None = None) -> Counter[str]:
         return Counter(status for where, status, _ in self.counts.elements() if split in (None, where))
@@ -43,6 +43,6 @@ class Coverage:
             statuses = self.statuses(split)
             if statuses["ok"] < statuses.total() / 2:
                 raise UserError(
-                    f"features.{self.method.name}: only {statuses['ok']} of {statuses.total()} {split} rows have it "
+                    f"features.{self.spec.name}: only {statuses['ok']} of {statuses.total()} {split} rows have it "
                     f"({self.reasons(split)}). Check the data and the feature's settings, or take it out of `inputs`."
                 )

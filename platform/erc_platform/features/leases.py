@@ -14,9 +14,9 @@ from threading import Event, Thread
 
 from pyarrow import fs
 
-from erc_platform import console
-from erc_platform.digests import digest
+from erc_platform import progress
 from erc_platform.features.store import Store
+from erc_platform.io.digests import digest
 
 RENEWAL_SECONDS, EXPIRY_SECONDS = 10, 60
 
@@ -44,7 +44,7 @@ def lease(store: Store, key: str, title: str) -> Iterator[None]:
         while _has_rival(store, own, prefix):
             store.fs.delete_file(own)
             if not announced:
-                console.say(f"Another job is working on {title}, so this one waits for it", stderr=True)
+                progress.note(f"Another job is working on {title}, so this one waits for it")
             announced = True
             time.sleep(random.uniform(0.5, 2))
             claim()

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple
 
-from erc_platform import watchdog
 from erc_platform.errors import UserError
-from erc_platform.media import Absent, Segment, Unreadable, read_audio, read_video, require_bytes
+from erc_platform.io import watchdog
+from erc_platform.io.media import Absent, Segment, Unreadable, read_audio, read_video, require_bytes
 
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 

@@ -13,16 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from erc_platform import weights
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.corpora.manifest_file import METADATA_KEY
 from erc_platform.errors import UserError, check_format
-from erc_platform.extractors.batching import batched
-from erc_platform.extractors.contract import Row
-from erc_platform.features.identity import Method
+from erc_platform.extractors.base import Row
+from erc_platform.extractors.inference.batching import batched
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.tables import to_rows, to_table
-from erc_platform.locations import BUCKET_THREADS, file_system, is_uri, reaching
-from erc_platform.records import write_whole
+from erc_platform.io.locations import BUCKET_THREADS, file_system, is_uri, reaching
+from erc_platform.io.records import write_whole
+from erc_platform.pretrained import weights
 
 FORMAT_VERSION = 1
 DESCRIPTION = "_feature.json"
@@ -50,8 +50,8 @@ class Store:
         with suppress(OSError):
             self.fs.delete_dir(f"{self.scratch}/{name}")
 
-    def folder(self, method: Method) -> str:
-        return f"{self.root}/features/{method.folder}"
+    def folder(self, spec: FeatureSpec) -> str:
+        return f"{self.root}/features/{spec.folder}"
 
     def check_writable(self) -> None:
         with self.probe():
@@ -71,8 +71,8 @@ class Store:
         finally:
             self.fs.delete_file(f"{self.root}/{name}")
 
-    def exists(self, method: Method) -> bool:
-        path = f"{self.folder(method)}/{DESCRIPTION}"
+    def exists(self, spec: FeatureSpec) -> bool:
+        path = f"{self.folder(spec)}/{DESCRIPTION}"
         with reaching(self.uri):
             if self.fs.get_file_info(path).type != fs.FileType.File:
                 return False
@@ -80,46 +80,46 @@ class Store:
             check_format(json.loads(file.read())["format_version"], FORMAT_VERSION, path)
         return True
 
-    def create(self, method: Method) -> None:
-        if not self.exists(method):
-            self.fs.create_dir(self.folder(method))
-            description = {"format_version": FORMAT_VERSION, **method.describe()}
-            self._put(method, DESCRIPTION, json.dumps(description, indent=2).encode())
+    def create(self, spec: FeatureSpec) -> None:
+        if not self.exists(spec):
+            self.fs.create_dir(self.folder(spec))
+            description = {"format_version": FORMAT_VERSION, **spec.describe()}
+            self._put(spec, DESCRIPTION, json.dumps(description, indent=2).encode())
 
-    def missing(self, method: Method, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
+    def missing(self, spec: FeatureSpec, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
         """The dialogues that have no file for their present content."""
-        if not self.exists(method):
+        if not self.exists(spec):
             return list(dialogues)
-        names = self._names(method)
-        stems = map(method.stem, dialogues)
+        names = self._names(spec)
+        stems = map(spec.stem, dialogues)
         return [
             d for d, s in zip(dialogues, stems, strict=True) if not {CURRENT.format(s), SUPERSEDED.format(s)} & names
         ]
 
-    def make_current(self, method: Method, dialogues: Sequence[Dialogue]) -> None:
+    def make_current(self, spec: FeatureSpec, dialogues: Sequence[Dialogue]) -> None:
         """Hide other versions of these dialogues, so that a reader of the folder sees each row once.
 
         They are renamed and not deleted: another job may be reading them, and an edit may be undone.
         """
-        names = self._names(method)
-        wanted = {stem.partition(".")[0]: stem for stem in map(method.stem, dialogues)}
+        names = self._names(spec)
+        wanted = {stem.partition(".")[0]: stem for stem in map(spec.stem, dialogues)}
         shown = [name.removesuffix(".parquet") for name in names if name.endswith(".parquet")]
         moves = [(CURRENT, SUPERSEDED, stem) for stem in shown if wanted.get(stem.partition(".")[0], stem) != stem]
         moves += [(SUPERSEDED, CURRENT, stem) for stem in wanted.values() if SUPERSEDED.format(stem) in names]
         for old, new, stem in moves:
             with suppress(FileNotFoundError):  # Another job moved it first.
-                self.fs.move(f"{self.folder(method)}/{old.format(stem)}", f"{self.folder(method)}/{new.format(stem)}")
+                self.fs.move(f"{self.folder(spec)}/{old.format(stem)}", f"{self.folder(spec)}/{new.format(stem)}")
 
-    def write(self, method: Method, dialogue: Dialogue, rows: Sequence[Row]) -> None:
-        table = to_table(method.extractor, dialogue, rows)
+    def write(self, spec: FeatureSpec, dialogue: Dialogue, rows: Sequence[Row]) -> None:
+        table = to_table(spec.extractor, dialogue, rows)
         table = table.replace_schema_metadata({METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION})})
         pq.write_table(table, buffer := pa.BufferOutputStream(), use_dictionary=False, write_statistics=False)
-        self._put(method, CURRENT.format(method.stem(dialogue)), buffer.getvalue())
+        self._put(spec, CURRENT.format(spec.stem(dialogue)), buffer.getvalue())
 
-    def read(self, method: Method, dialogue: Dialogue, columns: Sequence[str] | None = None) -> pa.Table:
-        stem = method.stem(dialogue)
+    def read(self, spec: FeatureSpec, dialogue: Dialogue, columns: Sequence[str] | None = None) -> pa.Table:
+        stem = spec.stem(dialogue)
         # Another job may rename the file between two tries.
-        paths = [f"{self.folder(method)}/{form.format(stem)}" for form in (CURRENT, SUPERSEDED, CURRENT)]
+        paths = [f"{self.folder(spec)}/{form.format(stem)}" for form in (CURRENT, SUPERSEDED, CURRENT)]
         for path in paths:
             try:
                 with self.fs.open_input_file(path) as file:
@@ -133,18 +133,18 @@ class Store:
         raise UserError(f"{paths[0]} is missing. Every node must see the store at the same path, or use an s3:// URI.")
 
     def read_each(
-        self, method: Method, dialogues: Sequence[Dialogue], columns: Sequence[str] | None = None
+        self, spec: FeatureSpec, dialogues: Sequence[Dialogue], columns: Sequence[str] | None = None
     ) -> Iterator[pa.Table]:
         """In order. From a bucket, several are on their way at a time."""
         if not is_uri(self.uri):
-            yield from (self.read(method, dialogue, columns) for dialogue in dialogues)
+            yield from (self.read(spec, dialogue, columns) for dialogue in dialogues)
             return
         with ThreadPoolExecutor(BUCKET_THREADS) as pool:
             for group in batched(dialogues, 4 * BUCKET_THREADS):
-                yield from pool.map(lambda dialogue: self.read(method, dialogue, columns), group)
+                yield from pool.map(lambda dialogue: self.read(spec, dialogue, columns), group)
 
-    def read_rows(self, method: Method, dialogue: Dialogue) -> list[Row]:
-        return to_rows(method.extractor, self.read(method, dialogue))
+    def read_rows(self, spec: FeatureSpec, dialogue: Dialogue) -> list[Row]:
+        return to_rows(spec.extractor, self.read(spec, dialogue))
 
     def weights(self, name: str) -> str | None:
         """The path or URI of these Weights, if they are there whole."""
@@ -170,14 +170,14 @@ class Store:
                         raise
         return f"{self.uri}/weights/{name}"
 
-    def _names(self, method: Method) -> set[str]:
-        entries = self.fs.get_file_info(fs.FileSelector(self.folder(method), allow_not_found=True))
+    def _names(self, spec: FeatureSpec) -> set[str]:
+        entries = self.fs.get_file_info(fs.FileSelector(self.folder(spec), allow_not_found=True))
         # A power cut can leave a renamed file empty.
         return {entry.base_name for entry in entries if entry.size}
 
-    def _put(self, method: Method, name: str, content: bytes | pa.Buffer) -> None:
+    def _put(self, spec: FeatureSpec, name: str, content: bytes | pa.Buffer) -> None:
         """The file appears whole or not at all."""
-        path = f"{self.folder(method)}/{name}"
+        path = f"{self.folder(spec)}/{name}"
         if is_uri(self.uri):
             with reaching(self.uri), self.fs.open_output_stream(path) as file:
                 file.write(content)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from erc_platform.corpora.dialogues import Dialogue
-from erc_platform.extractors.contract import Extractor, Row
+from erc_platform.extractors.base import Extractor, Row
 
 KEY_COLUMNS = ("dialogue_id", "utterance_id", "status", "reason")
 

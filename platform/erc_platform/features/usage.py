@@ -17,7 +17,7 @@ class Usage:
     seconds: float = 0
     """Summed over the actors, with the fetching and loading of models."""
     peak_bytes: int = 0
-    """The most main memory that one actor held, with the features before it in its chain."""
+    """The most main memory that one actor held, with the features before it in its group."""
 
     @classmethod
     def of(cls, compute_rows: Callable[[], int]) -> Usage:

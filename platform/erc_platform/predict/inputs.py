@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.tables import READERS as TABLES
+from erc_platform.corpora.tables.in_memory import is_table
 from erc_platform.corpora.transcripts import TRANSCRIPTS, find_subtitles, read_transcript
 from erc_platform.errors import UserError
-from erc_platform.locations import located
-from erc_platform.media import Unreadable, duration
+from erc_platform.io.locations import located
+from erc_platform.io.media import Unreadable, duration
 
 
 def read_input(
-    path: Path,
+    source: Any,
     labels: Sequence[str],
     subtitles: Path | None,
     corpus: str | None,
@@ -23,7 +25,9 @@ def read_input(
     encoding: str | None,
 ) -> Manifest:
     """A table's own labels, if it has any, must be among `labels`."""
-    path, suffix = path.expanduser(), path.suffix.lower()
+    if is_table(source):
+        return load_corpus(source, column=column, labels=labels, draws_splits=False)
+    path, suffix = Path(source).expanduser(), Path(source).suffix.lower()
     if not path.exists():
         raise UserError(f"{path} does not exist (from {Path.cwd()}). Give a table, subtitles or a recording.")
     if not (corpus or path.is_dir() or suffix in (*TABLES, ".parquet")):

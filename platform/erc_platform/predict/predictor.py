@@ -5,27 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from erc_models.config import MODALITIES
-from erc_platform import mirrors
-from erc_platform.calibration import calibrated
-from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.corpora.dialogues import Dialogue, shards
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.errors import UserError
-from erc_platform.extractors.contract import Row
-from erc_platform.extractors.runtime import best_precision
-from erc_platform.features.extraction import LoadedMethod
-from erc_platform.features.identity import Method
-from erc_platform.features.plan import in_order, shards
+from erc_platform.extractors.base import Row
+from erc_platform.extractors.inference.runtime import best_precision
+from erc_platform.features.extraction import LoadedExtractor
+from erc_platform.features.graph import FeatureGraph
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.tables import to_table
-from erc_platform.gpu import local_device
+from erc_platform.hardware.gpu import local_device
 from erc_platform.predict.inputs import read_input, require_named_files
-from erc_platform.predict.speakers import Compute, choose_speakers
-from erc_platform.runs import Run, runs_in
-from erc_platform.sweeps.record import RECORD, WINNER
+from erc_platform.predict.speakers import ComputeRows, choose_speakers
+from erc_platform.process_state import restoring
+from erc_platform.runs.calibration import calibrated
+from erc_platform.runs.opening import open_result
+from erc_platform.runs.run import Run
+from erc_platform.runs.sweep import best_run
 from erc_platform.training.data import padded, to_batch
 from erc_platform.training.steps import probabilities
 
@@ -37,71 +39,113 @@ ABOUT = pa.schema(
 
 
 class Predictor:
-    """Pretrained models are loaded when an input first needs them, and kept."""
+    """Labels new conversations with a trained run, in this process. It needs neither Ray nor the store.
 
-    def __init__(self, run: Run, device: str) -> None:
+    Pretrained models are loaded when an input first needs them, and kept.
+
+    Example:
+        >>> predictor = erc.Predictor.load("runs/a")
+        >>> predictor.predict(frame).to_pandas()
+    """
+
+    def __init__(self, run: Run, device: str, allow_changed_plugins: bool = False) -> None:
         self.run, self.device = run, device
         self.labels: list[str] = run.record["labels"]
+        self._graph = FeatureGraph(run.recipe.features, run.recipe.inputs.names())
+        if not allow_changed_plugins:
+            run.require_same_plugins()
         self._model = run.model().to(device)
-        self._features = in_order(run.recipe.features, run.recipe.inputs.names())
+        self._features = self._graph.extractors
         self._shapes = {shape.name: shape for shapes in run.inputs.values() for shape in shapes}
-        self._loaded: dict[str, LoadedMethod] = {}
+        self._loaded: dict[str, LoadedExtractor] = {}
 
     @classmethod
-    def load(cls, run: Path | str, device: str | None = None) -> Predictor:
-        """From a run's folder or URI, or a sweep's for its winner. Of several seeds it takes the best on dev."""
-        folder = mirrors.fetch(mirrors.mirrored(run), models=True)
-        runs = runs_in(folder / WINNER if (folder / RECORD).exists() else folder)
-        best = max(runs, key=lambda each: each.metrics["dev"]["weighted_f1"])
-        return cls(best, device or local_device())
+    def load(cls, run: Run | Path | str, device: str | None = None, allow_changed_plugins: bool = False) -> Predictor:
+        """Opens a run.
+
+        Args:
+            run: A `Run`, or a run's folder, URI or hub id. A sweep gives its winner, and seeds give the best on dev.
+            device: "cpu" or "cuda". By default it is a GPU if there is one.
+            allow_changed_plugins: Whether to use a plug-in whose code differs from that at training.
+
+        Raises:
+            UserError: If there is no finished run, or a plug-in that it needs is missing or has changed.
+        """
+        chosen = run if isinstance(run, Run) else best_run(open_result(run))
+        return cls(chosen, device or local_device(), allow_changed_plugins)
 
     def read(
         self,
-        source: Path | str,
+        source: Any,
         subtitles: Path | str | None = None,
         corpus: str | None = None,
         column: Mapping[str, str] | None = None,
         encoding: str | None = None,
     ) -> Manifest:
-        """The arguments are those of `erc predict`."""
+        """Reads an input that needs options, for `predict`. The arguments are those of `erc predict`."""
         labels = [*self.labels, *self.run.recipe.ignore_labels]
-        return read_input(Path(source), labels, Path(subtitles) if subtitles else None, corpus, column or {}, encoding)
+        return read_input(source, labels, Path(subtitles) if subtitles else None, corpus, column or {}, encoding)
 
+    @restoring()
     def predict(
         self,
-        source: Manifest | Path | str,
+        source: Any,
         gallery: Path | str | None = None,
         advance: Callable[[int], None] = lambda rows: None,
+        vectors: Mapping[str, Path | str] | None = None,
     ) -> pa.Table:
-        """A row per utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing` or `cut`.
+        """Labels every utterance.
 
-        `gallery` is a folder of photos by name, or "run" if the speakers are the people that the run was trained on.
+        Args:
+            source: A DataFrame or an Arrow table with `dialogue_id` and `text`, a `Manifest`, or the path of a table,
+                a transcript or a recording.
+            gallery: A folder of photos by name, or "run" if the speakers are the people that the run was trained on.
+            advance: Called with each further number of finished rows.
+            vectors: By feature, the file with this input's vectors, for each feature of the kind `precomputed`.
+
+        Returns:
+            A row for each utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing` or `cut`.
+
+        Raises:
+            UserError: If the input cannot be read, or has nothing that the run reads.
         """
         manifest = source if isinstance(source, Manifest) else self.read(source)
-        read = [modality for modality in MODALITIES if any(modality in e.reads for e in self._features.values())]
-        media = [medium for medium in MEDIA if medium in read]
+        read, media = self._graph.reads(MODALITIES), self._graph.reads(MEDIA)
         require_named_files(manifest, media)
         manifest = manifest.with_digests(media)
         lacking = self._lacking(manifest)
         if lacking.keys() >= self._shapes.keys():
-            raise UserError(f"{manifest.source} has no {' or '.join(read)}, and {self.run.folder} reads nothing else.")
+            raise UserError(f"{manifest.source} has no {' or '.join(read)}, and {self.run.output} reads nothing else.")
+        self._use_vectors(vectors or {})
         for name in self._features:
             if name not in lacking and name not in self._loaded:
-                self._loaded[name] = LoadedMethod(
-                    method := self._method(name), self.device if method.uses_gpu else "cpu"
-                )
-        loaded: dict[str, Compute] = {**self._loaded}
+                spec = self._spec(name)
+                self._loaded[name] = LoadedExtractor(spec, self.device if spec.uses_gpu else "cpu")
+        loaded: dict[str, ComputeRows] = {**self._loaded}
         choosers = [name for name, extractor in self._features.items() if extractor.kind == "speaker_faces"]
         if gallery and not choosers:
-            raise UserError(f"{self.run.folder} does not look for the speaker's face. Leave out --gallery.")
+            raise UserError(f"{self.run.output} does not look for the speaker's face. Leave out --gallery.")
         for name in set(choosers) - set(lacking):
-            faces = self._loaded[self._features[name].upstream or ""].method
+            faces = self._loaded[self._features[name].upstream or ""].spec
             loaded[name] = choose_speakers(self._loaded[name], faces, self.run.record["casts"], gallery, manifest)
         tables = []
         for shard in shards(manifest.dialogues, SHARD_ROWS):
             tables.append(self._predict(shard, loaded, lacking))
             advance(len(tables[-1]))
         return pa.concat_tables(tables)
+
+    def _use_vectors(self, vectors: Mapping[str, Path | str]) -> None:
+        """The file from training is never assumed: another corpus may use the same ids for other utterances."""
+        names = [name for name, extractor in self._features.items() if extractor.kind == "precomputed"]
+        if unknown := [name for name in vectors if name not in names]:
+            raise UserError(f"--vectors {unknown[0]}: {self.run.output} has no precomputed feature of that name.")
+        for name in names:
+            if name not in vectors:
+                raise UserError(
+                    f"{self.run.output} reads precomputed vectors. Give this input's: --vectors {name}=PATH"
+                )
+            self._features[name] = self._features[name].model_copy(update={"path": str(vectors[name])})
+            self._loaded.pop(name, None)
 
     def _lacking(self, manifest: Manifest) -> dict[str, Row]:
         """The features that no row can have, so that their models are neither fetched nor loaded."""
@@ -115,19 +159,21 @@ class Predictor:
                 lacking[name] = Row(status="absent", reason=reason)
         return lacking
 
-    def _method(self, name: str) -> Method:
+    def _spec(self, name: str) -> FeatureSpec:
         extractor, trained = self._features[name], self.run.record["features"][name]
         if trained["version"] > extractor.version:
             raise UserError(
-                f"{self.run.folder} was trained on version {trained['version']} of {extractor.kind} features, and this "
+                f"{self.run.output} was trained on version {trained['version']} of {extractor.kind} features, and this "
                 f"release computes version {extractor.version}. Upgrade erc-platform."
             )
-        extractor, models = extractor.as_fingerprinted(trained["settings"]), self.run.pretrained(name)
-        bf16 = trained["precision"] == best_precision(self.device) == "bf16"
-        return Method(name, extractor, models, "bf16" if bf16 else "fp32")
+        self._features[name] = extractor.as_fingerprinted(trained["settings"])
+        self._graph.models[name] = self.run.pretrained(name)
+        return self._graph.spec(
+            name, "bf16" if trained["precision"] == best_precision(self.device) == "bf16" else "fp32"
+        )
 
     def _predict(
-        self, dialogues: Sequence[Dialogue], loaded: Mapping[str, Compute], lacking: Mapping[str, Row]
+        self, dialogues: Sequence[Dialogue], loaded: Mapping[str, ComputeRows], lacking: Mapping[str, Row]
     ) -> pa.Table:
         rows: dict[str, list[list[Row]]] = {}
         for name, extractor in self._features.items():

@@ -1,4 +1,4 @@
-"""Downloads models into this machine's cache, and words the failures."""
+"""Downloads models into this machine's cache, and explains the failures."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from urllib.request import urlopen
 
 from pyarrow import fs
 
-from erc_platform.digests import cache_folder, digest, file_digests
 from erc_platform.errors import UserError
-from erc_platform.locations import file_system, is_uri
+from erc_platform.io.digests import cache_folder, digest, file_digests
+from erc_platform.io.locations import file_system, is_uri
 from erc_platform.pretrained.names import (
     HUB_ID,
     PACKAGED,
@@ -99,17 +99,26 @@ def bars_on_a_terminal_alone() -> AbstractContextManager:
     return nullcontext() if sys.stderr.isatty() else disable_progress_bars()
 
 
-@contextmanager
-def explained(key: str, name: str, replaceable: bool) -> Iterator[None]:
-    from huggingface_hub.errors import HfHubHTTPError
+def hub_errors() -> tuple[type[Exception], ...]:
     from huggingface_hub.utils import httpx
 
+    return OSError, ValueError, HTTPException, httpx.HTTPError
+
+
+def hub_failure(error: Exception) -> str:
+    """The hub's client reports a refusal as "check your connection", and keeps the status in the cause."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    refusal = next((e for e in (error, error.__cause__) if isinstance(e, HfHubHTTPError)), None)
+    return f"the hub answered HTTP {refusal.response.status_code}" if refusal else str(error).partition("\n")[0]
+
+
+@contextmanager
+def explained(key: str, name: str, replaceable: bool) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, HTTPException, httpx.HTTPError) as error:
-        # The hub's client words a refusal as "check your connection", and keeps the status in the cause.
-        refusal = next((e for e in (error, error.__cause__) if isinstance(e, HfHubHTTPError)), None)
-        cause = f"the hub answered HTTP {refusal.response.status_code}" if refusal else str(error).partition("\n")[0]
+    except hub_errors() as error:
+        cause = hub_failure(error)
         remedies = [f"name another model with {key}=..."] if replaceable else []
         if URL.fullmatch(name) or HUB_ID.fullmatch(name) or PACKAGED.fullmatch(name):
             remedies.append(f"put a copy at $ERC_MODELS/{offline_name(name if replaceable else name.split('@')[0])}")

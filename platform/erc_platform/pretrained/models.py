@@ -13,10 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from erc_platform import console
-from erc_platform.digests import cache_folder, digest, file_digests
+from erc_platform import progress
 from erc_platform.errors import UserError
-from erc_platform.locations import is_uri
+from erc_platform.io.digests import cache_folder, digest, file_digests
+from erc_platform.io.locations import is_uri
 from erc_platform.pretrained.downloads import (
     DownloadFailed,
     bars_on_a_terminal_alone,
@@ -35,7 +35,7 @@ from erc_platform.pretrained.names import (
     pinned,
     revision_of,
 )
-from erc_platform.weights import Weights
+from erc_platform.pretrained.weights import Weights
 
 RETRY_WAITS = (1, 5, 20, 60)
 """Seconds before each further try at a worker's download. A hub may turn away the nodes that all start at once."""
@@ -98,7 +98,7 @@ def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pret
                 else:
                     downloads[name] = key, plan_download(name)
     for name, (key, download) in downloads.items():
-        console.say(f"Downloading {name}", stderr=True)
+        progress.note(f"Downloading {name}")
         with explained(key, name, replaceable), bars_on_a_terminal_alone():
             paths[name] = download()
     models = {name: describe(name, path) for name, path in paths.items()}

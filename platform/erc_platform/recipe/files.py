@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,22 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from erc_platform.errors import UserError
-from erc_platform.recipe.mistakes import explain
 from erc_platform.recipe.schema import Recipe
+from erc_platform.recipe.validation import explain
 
-BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
+BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
 
 
 def load_recipe(source: str, overrides: Sequence[str] = (), values: Sequence[tuple[str, Any]] = ()) -> Recipe:
     """A built-in recipe's name or a YAML file, with `values` by dotted key, then overrides like `train.epochs=5`."""
     path = find_recipe(source, Path())
     name = re.sub(r"[^\w.-]+", "-", path.stem).strip(".-") or "recipe"
-    settings = _read(path, ())
+    return _changed({"name": name, **_read(path, ())}, source, overrides, values)
+
+
+def _changed(
+    settings: dict[str, Any], source: str, overrides: Sequence[str], values: Iterable[tuple[str, Any]]
+) -> Recipe:
     for key, setting in values:
         settings = _merge(settings, _nested(key, setting))
     for item in overrides:
@@ -30,7 +35,7 @@ def load_recipe(source: str, overrides: Sequence[str] = (), values: Sequence[tup
         if not equals or not all(key.split(".")):
             raise UserError(f"{item!r} is not an override. Write key=value, such as train.epochs=5.")
         settings = _merge(settings, _nested(key, _parse(value, f"The value of {key}")))
-    return _validate({"name": name, **settings}, source)
+    return validate_recipe(settings, source)
 
 
 def load_recipes(sources: Sequence[str], overrides: Sequence[str]) -> list[Recipe]:
@@ -46,19 +51,20 @@ def load_recipes(sources: Sequence[str], overrides: Sequence[str]) -> list[Recip
     return [load_recipe(source, own) for source, own in zip(sources, chosen, strict=True)]
 
 
-def override(recipe: Recipe, values: dict[str, Any]) -> Recipe:
-    """A copy with other values under some dotted keys."""
-    settings = recipe.model_dump(mode="json")
-    for key, value in values.items():
-        settings = _merge(settings, _nested(key, value))
-    return _validate(settings, recipe.name)
+def override(recipe: Recipe, values: Mapping[str, Any], overrides: Sequence[str] = ()) -> Recipe:
+    """A copy with other `values` under some dotted keys, and then with overrides like `train.epochs=5`."""
+    return _changed(recipe.model_dump(mode="json"), recipe.name, overrides, values.items())
 
 
 def dump_recipe(recipe: Recipe) -> str:
     """YAML with every default written out, so that it means the same under a later release."""
+    return as_yaml(recipe.model_dump(mode="json"))
+
+
+def as_yaml(settings: Mapping[str, Any]) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.sort_base_mapping_type_on_output, yaml.width = False, False, 1000  # type: ignore[assignment]
-    yaml.dump(recipe.model_dump(mode="json"), text)
+    yaml.dump(settings, text)
     return text.getvalue()
 
 
@@ -112,7 +118,7 @@ def _merge(base: Any, change: Any) -> Any:
     return change
 
 
-def _validate(settings: dict[str, Any], source: str) -> Recipe:
+def validate_recipe(settings: dict[str, Any], source: str) -> Recipe:
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:

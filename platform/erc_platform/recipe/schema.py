@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from erc_models.config import MODALITIES, ClassWeights, ModelConfig
-from erc_platform.extractors import AnyExtractor
+from erc_models.config import MODALITIES, ClassWeights
+from erc_platform.recipe.registry import AnyExtractor, AnyModel
 from erc_platform.recipe.search import Search
 from erc_platform.recipe.section import Section
 
@@ -96,14 +96,14 @@ class Compute(Section):
 
 class Recipe(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
-    features: dict[Name, Annotated[AnyExtractor, Field(discriminator="kind")]]
+    features: dict[Name, AnyExtractor]
     finetune: dict[Name, FineTuning] = Field(default_factory=dict)
     """The text features whose encoders are first fine-tuned on the train split."""
     inputs: Inputs
     optional_inputs: tuple[Literal["audio", "video"], ...] = ()
     """These are left out for a corpus that has no such files at all."""
     ignore_labels: tuple[str, ...] = ()
-    model: Annotated[ModelConfig, Field(discriminator="kind")]
+    model: AnyModel
     train: Training = Training()
     search: Search = Search()
     compute: Compute = Compute()
@@ -134,7 +134,8 @@ class Recipe(Section):
                 raise ValueError(f"inputs.{role} cannot read {wrong[0]!r}; it can read {usable}")
         if not any(getattr(self.inputs, modality) for modality in MODALITIES):
             raise ValueError("inputs needs at least one of text, audio and video")
-        if self.inputs.knowledge and (self.model.kind != "ssean" or not self.inputs.text or self.inputs.knowledge[1:]):
+        knowledge = self.inputs.knowledge
+        if knowledge and not (self.model.reads_knowledge and self.inputs.text and len(knowledge) == 1):
             raise ValueError("inputs.knowledge is one feature, for SSEAN with text to screen it by; else set it to []")
         self.model.check_inputs([role for role, names in self.inputs if names])
         return self

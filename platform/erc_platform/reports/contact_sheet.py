@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from erc_platform.corpora.dialogues import Utterance
-from erc_platform.extractors.recognition.detectors import shrunk
-from erc_platform.media import Absent, Unreadable, read_video
+from erc_platform.extractors.video.detectors import shrunk
+from erc_platform.io.media import Absent, Unreadable, read_video
 from erc_platform.reports.page import render
 
 FRAMES, WIDTH, HEIGHT, CAPTION = 3, 320, 180, 22
@@ -34,8 +34,12 @@ class Clip:
         return f"{self.utterance.dialogue_id}/{self.utterance.utterance_id} {self.utterance.speaker}"
 
     @property
+    def failed(self) -> bool:
+        return self.chosen["status"] != "ok"
+
+    @property
     def outcome(self) -> str:
-        if self.chosen["status"] != "ok":
+        if self.failed:
             return f"masked: {self.chosen['reason']}"
         return "chosen" if self.chosen.get("score") is None else f"{self.chosen['method']} {self.chosen['score']:.2f}"
 

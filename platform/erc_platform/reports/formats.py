@@ -6,8 +6,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from typing import Any
 
-from erc_platform.reports.summary import Summary, Table
+from erc_platform.reports.summary import Summary
+from erc_platform.results import Table
 
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -25,19 +27,26 @@ LATEX = {
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$#]|\b_+|_+\b", lambda m: "".join(f"\\{c}" for c in m[0]), " ".join(text.split()))
 
 
-def as_markdown(summary: Summary) -> str:
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(map(_markdown, cells))} |"
+def markdown_table(table: Table) -> str:
+    def line(cells: Iterable[object]) -> str:
+        return f"| {' | '.join(markdown_text(str(cell)) for cell in cells)} |"
 
-    blocks = [f"# {_markdown(summary.title)}", *(f"**Note:** {_markdown(caveat)}" for caveat in summary.caveats())]
+    rule = "|---|" + ("---|" if table.prose else "--:|") * (len(table.header) - 1)
+    return "\n".join([line(table.header), rule, *map(line, table.rows)])
+
+
+def as_markdown(summary: Summary) -> str:
+    blocks = [
+        f"# {markdown_text(summary.title)}",
+        *(f"**Note:** {markdown_text(caveat)}" for caveat in summary.caveats()),
+    ]
     for table in summary.tables():
-        rule = "|---|" + ("---|" if table.prose else "--:|") * (len(table.header) - 1)
-        blocks += [f"## {_markdown(table.title)}", "\n".join([line(table.header), rule, *map(line, table.rows)])]
-        blocks += [_markdown(table.note)] if table.note else []
+        blocks += [f"## {markdown_text(table.title)}", markdown_table(table)]
+        blocks += [markdown_text(table.note)] if table.note else []
     return "\n\n".join(blocks) + "\n"
 
 
@@ -46,7 +55,7 @@ def _latex(text: str) -> str:
 
 
 def _latex_table(table: Table, caption: str) -> str:
-    def line(cells: Iterable[str]) -> str:
+    def line(cells: Iterable[Any]) -> str:
         return " & ".join(map(_latex, cells)) + r" \\"
 
     count = len(table.header)

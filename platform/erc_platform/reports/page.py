@@ -35,7 +35,7 @@ def _data(summary: Summary) -> dict[str, Any]:
             corpora.append(outcomes.rows)
         runs = [
             {
-                "seed": run.recipe.train.seed,
+                "seed": run.seed,
                 "epoch": run.record["epoch"],
                 "history": run.record["history"],
                 "predicted": shares.argmax(axis=-1).tolist(),

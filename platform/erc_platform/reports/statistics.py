@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from erc_platform.errors import UserError
-from erc_platform.metrics import score
-from erc_platform.runs import Run
+from erc_platform.runs.metrics import score
+from erc_platform.runs.run import Run
 
 RESAMPLES = 2000
 MIN_DIALOGUES = 20
@@ -51,7 +51,7 @@ class Outcomes:
     @classmethod
     def _read(cls, run: Run, split: str) -> Outcomes:
         if not run.metrics.get(split, {}).get("rows"):
-            raise UserError(f"{run.folder} has no labelled {split} row. Report on dev, with --split dev.")
+            raise UserError(f"{run.output} has no labelled {split} row. Report on dev, with --split dev.")
         labels, wanted = run.record["labels"], [("split", "=", split)]
         try:
             said = pq.read_table(run.folder / "utterances.parquet", filters=wanted).drop_columns("split")
@@ -59,7 +59,7 @@ class Outcomes:
             rows = said.append_column("label", predictions["label"]).to_pylist()
             shares = np.stack([predictions[f"p_{label}"].to_numpy() for label in labels], axis=-1)
         except (ValueError, KeyError, OSError) as error:
-            raise UserError(f"{run.folder} has a damaged Parquet file. Copy the run again, or retrain it.") from error
+            raise UserError(f"{run.output} has a damaged Parquet file. Copy the run again, or retrain it.") from error
         return cls(labels, rows, shares[None])
 
     def pairs_with(self, other: Outcomes) -> bool:

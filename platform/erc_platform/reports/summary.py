@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mean, stdev
@@ -10,23 +12,16 @@ from typing import Any
 from erc_platform.errors import UserError
 from erc_platform.reports.statistics import MIN_DIALOGUES, RESAMPLES, Difference, Outcomes
 from erc_platform.reports.systems import System
+from erc_platform.results import Table
+from erc_platform.runs.run import differing_settings
 
-METRICS = {"weighted_f1": "Weighted F1", "macro_f1": "Macro F1", "micro_f1": "Micro F1", "accuracy": "Accuracy"}
+METRICS = ("weighted_f1", "macro_f1", "micro_f1", "accuracy")
+"""Micro F1 equals accuracy when each row has one label, so only the CSV format has it."""
 NONE = "-"
 
 
 @dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-    prose: bool = False
-    """Its cells are sentences, not figures."""
-
-
-@dataclass(frozen=True)
-class Result:
+class SystemScores:
     system: System
     outcomes: Outcomes | None
     figures: dict[str, Any]
@@ -69,6 +64,12 @@ def _measure(system: System, outcomes: Outcomes, reference: Outcomes) -> dict[st
     return figures
 
 
+def _setting(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return NONE if value is ... else value if isinstance(value, str) else json.dumps(value)
+
+
 def _quote(paper: dict[str, Any]) -> dict[str, Any]:
     figures = {f"paper_{name}": value for name, value in paper.items() if name != "f1"}
     return figures | {f"paper_f1[{label}]": value for label, value in paper.get("f1", {}).items()}
@@ -78,7 +79,7 @@ def _quote(paper: dict[str, Any]) -> dict[str, Any]:
 class Summary:
     title: str
     split: str
-    results: Sequence[Result]
+    results: Sequence[SystemScores]
     reference: str
 
     @classmethod
@@ -91,11 +92,11 @@ class Summary:
         for system in systems:
             figures = _measure(system, outcomes[system.name], outcomes[reference]) if system.runs else {}
             quoted = _quote(system.paper) if split == "test" else {}
-            results.append(Result(system, outcomes.get(system.name), figures | quoted))
+            results.append(SystemScores(system, outcomes.get(system.name), figures | quoted))
         return cls(title, split, results, reference)
 
     @property
-    def measured(self) -> list[Result]:
+    def measured(self) -> list[SystemScores]:
         return [result for result in self.results if result.outcomes]
 
     def caveats(self) -> list[str]:
@@ -118,11 +119,18 @@ class Summary:
         return list(dict.fromkeys(notes))
 
     def tables(self) -> list[Table]:
-        tables = [self.scores_table(), self._paired(), self._by_class(), self._shifts(), self._systems()]
+        tables = [
+            self.scores_table(),
+            self._paired(),
+            self._settings(),
+            self._by_class(),
+            self._shifts(),
+            self._systems(),
+        ]
         return [table for table in tables if table.rows]
 
     def scores_table(self) -> Table:
-        columns = {"paper_weighted_f1": "Paper", **{key: METRICS[key] for key in list(METRICS)[1:]}}
+        columns = {"paper_weighted_f1": "Paper", "macro_f1": "Macro F1", "accuracy": "Accuracy"}
         columns |= {"paper_accuracy": "Paper's accuracy", "ensemble_weighted_f1": "Seed ensemble"}
         columns |= {"dev_weighted_f1": "Dev"} if self.split == "test" else {}
         shown = [key for key in columns if any(result.figures.get(key) is not None for result in self.results)]
@@ -163,7 +171,21 @@ class Summary:
             for prefix, suffix in (("", ""), ("paper_", " (paper)"))
             if set(cells := [result.show(f"{prefix}f1[{label}]") for label in labels]) != {NONE}
         ]
+        counts = {r.system.name: Counter(row["label"] for row in r.outcomes.rows) for r in self.results if r.outcomes}
+        alike = len({tuple(own[label] for label in labels) for own in counts.values()}) == 1
+        for name, own in list(counts.items())[: 1 if alike else None]:
+            rows.append([f"Rows in {self.split}{'' if alike else f' for {name}'}", *(f"{own[x]:,}" for x in labels)])
         return Table("F1 by class", ["System", *labels], rows)
+
+    def _settings(self) -> Table:
+        systems = [result.system for result in self.measured]
+        rows = [
+            [key, *map(_setting, values)]
+            for key, values in differing_settings([system.runs[0] for system in systems]).items()
+            if key != "train.seed"
+        ]
+        note = "A dash means that the system has no such setting."
+        return Table("Settings that differ", ["Setting", *(system.name for system in systems)], rows, note, prose=True)
 
     def _shifts(self) -> Table:
         rows = [
@@ -175,7 +197,8 @@ class Summary:
             ]
             for r in self.measured
         ]
-        header = ["System", "Shifts", "Weighted F1", "Accuracy", "No shift", "Weighted F1", "Accuracy"]
+        header = ["System", "Shifts", "Weighted F1 at shifts", "Accuracy at shifts"]
+        header += ["Other rows", "Weighted F1 on others", "Accuracy on others"]
         note = "A shift is an utterance whose label differs from that of the same speaker's previous one."
         return Table("Emotion shifts", header, rows, note)
 

@@ -9,9 +9,25 @@ from statistics import mean, stdev
 from erc_platform.recipe import Recipe
 from erc_platform.recipe.search import Range
 from erc_platform.reports.page import render
-from erc_platform.runs import Run
-from erc_platform.sweeps.record import Sweep
-from erc_platform.sweeps.search import importance, trial_count
+from erc_platform.runs.run import Run
+from erc_platform.runs.search import fewest_for_importance, importance, trial_count
+from erc_platform.runs.sweep import Sweep
+
+
+def verdict(sweep: Sweep, winners: Sequence[Run]) -> str | None:
+    """Says so if tuning gained nothing over the recipe's own setting, which is trial 0. It reads dev scores alone."""
+    if not sweep.winner or (own := sweep.trials[0].dev_weighted_f1) is None:
+        return None
+    if sweep.winner.number == 0:
+        return "Tuning gained nothing: no trial beat the recipe's own setting on dev."
+    # The first seed repeats the winning trial, so it carries that trial's luck.
+    fresh = [run.metrics["dev"]["weighted_f1"] for run in winners[1:]]
+    if fresh and mean(fresh) <= own:
+        return (
+            f"Tuning gained nothing that repeats: with new seeds the winner scores {100 * mean(fresh):.2f} on dev, "
+            f"and the recipe's own setting scored {100 * own:.2f}."
+        )
+    return None
 
 
 def as_sweep_page(recipe: Recipe, sweep: Sweep, running: bool, winners: Sequence[Run] = ()) -> str:
@@ -40,6 +56,8 @@ def as_sweep_page(recipe: Recipe, sweep: Sweep, running: bool, winners: Sequence
         planned=max(trial_count(recipe), len(sweep.trials)),
         scores=scores,
         seeds=len(winners),
+        verdict=None if running else verdict(sweep, winners),
+        fewest_for_importance=fewest_for_importance(recipe),
         data=data,
         plotly=get_plotlyjs(),
     )

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from erc_platform import studies
 from erc_platform.errors import UserError
-from erc_platform.records import read_record
-from erc_platform.runs import Run, model_title, runs_in
-from erc_platform.sweeps.record import RECORD, WINNER, Sweep
+from erc_platform.io.outputs import Output
+from erc_platform.io.records import read_record
+from erc_platform.runs import study as studies
+from erc_platform.runs.run import Run, model_title, runs_in
+from erc_platform.runs.sweep import RECORD, WINNER, Sweep
 
 
 @dataclass(frozen=True)
@@ -28,20 +29,20 @@ class System:
     """How many settings it was chosen from."""
 
     def models(self) -> str:
-        recipe, features = self.runs[0].recipe, self.runs[0].record["features"]
+        settings, features = self.runs[0].settings, self.runs[0].record["features"]
         parts = [f"{name}: {model_title(m)}" for name, feature in features.items() for m in feature["models"].values()]
         parts += [f"{name}: openSMILE ComParE 2016" for name, f in features.items() if f["kind"] == "compare"]
-        return "; ".join([recipe.model.kind, *parts])
+        return "; ".join([settings["model"]["kind"], *parts])
 
     def protocol(self) -> str:
-        record, recipe = self.runs[0].record, self.runs[0].recipe
+        record, ignored = self.runs[0].record, self.runs[0].settings["ignore_labels"]
         sizes = ", ".join(f"{count:,} {split}" for split, count in record["dialogues"].items())
         parts = [f"{record['corpus']} with {sizes} dialogues", f"{len(record['labels'])} labels"]
-        if recipe.ignore_labels:
-            parts[-1] += f" ({' and '.join(recipe.ignore_labels)} only as context)"
+        if ignored:
+            parts[-1] += f" ({' and '.join(ignored)} only as context)"
         if record["protocol"]:
             parts.insert(1, record["protocol"])
-        seeds = [str(run.recipe.train.seed) for run in self.runs]
+        seeds = [str(run.seed) for run in self.runs]
         parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")
         if len(seeds) > 1 and (encoders := [_encoders(run) for run in self.runs])[0]:
             shared = [name for name in encoders[0] if len({each[name] for each in encoders}) == 1]
@@ -67,9 +68,9 @@ def _encoders(run: Run) -> dict[str, str]:
     return {name: model["finetuned"]["identity"] for name, model in models if "finetuned" in model}
 
 
-def load_systems(sources: Sequence[Path]) -> tuple[str, list[System]]:
+def load_systems(sources: Sequence[Output]) -> tuple[str, list[System]]:
     """A title, and the systems in runs, folders of seeds, sweeps and studies."""
-    loaded = [(folder, *_load(folder.expanduser())) for folder in dict.fromkeys(sources)]
+    loaded = [(folder, *_load(folder)) for folder in dict.fromkeys(sources)]
     names = Counter(system.name for _, _, systems in loaded for system in systems)
     systems = [
         replace(system, name=f"{system.name} ({folder})") if names[system.name] > 1 else system
@@ -79,22 +80,22 @@ def load_systems(sources: Sequence[Path]) -> tuple[str, list[System]]:
     return loaded[0][1] if len(loaded) == 1 else "Comparison", systems
 
 
-def _load(folder: Path) -> tuple[str, list[System]]:
-    if not folder.is_dir():
+def _load(folder: Output) -> tuple[str, list[System]]:
+    if not folder.path.is_dir():
         raise UserError(f"{folder} is not a folder (from {Path.cwd()}). Give the folder of a run, a sweep or a study.")
     if (folder / studies.RECORD).exists():
-        record = read_record(folder / studies.RECORD, studies.FORMAT_VERSION)
+        record = read_record(folder.path / studies.RECORD, studies.FORMAT_VERSION, folder / studies.RECORD)
         return record["title"], [_row(folder, row, record) for row in record["rows"]]
     if (folder / RECORD).exists():
         trials = len(Sweep.load(folder).trials)
         runs = runs_in(folder / WINNER)
-        name = f"{runs[0].recipe.name}, tuned"
+        name = f"{runs[0].name}, tuned"
         return name, [System(name, runs, trials=trials)]
     runs = runs_in(folder)
-    return runs[0].recipe.name, [System(runs[0].recipe.name, runs)]
+    return runs[0].name, [System(runs[0].name, runs)]
 
 
-def _row(folder: Path, row: dict[str, Any], record: dict[str, Any]) -> System:
+def _row(folder: Output, row: dict[str, Any], record: dict[str, Any]) -> System:
     """A row with seeds still to run, or that failed, has no figure: a mean of the survivors would flatter it."""
     done = [path for path in row["runs"] if (folder / path / "metrics.json").exists()]
     missing = row["missing"] if done == row["runs"] else f"{len(done)} of {len(row['runs'])} runs finished"

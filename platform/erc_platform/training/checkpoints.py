@@ -1,4 +1,4 @@
-"""A training loop's checkpoints in the store. A kill at any moment leaves the latest whole one readable."""
+"""A trainer's checkpoints in the store. A kill at any moment leaves the latest whole one readable."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from pyarrow import fs
 from torch import Tensor
 
 from erc_platform.features.store import Store
-from erc_platform.locations import is_uri
-from erc_platform.training.loop import History, Loop, read_best
+from erc_platform.io.locations import is_uri
 from erc_platform.training.steps import on_first_worker, rank_and_size
+from erc_platform.training.trainer import History, Trainer, read_best
 
 WHOLE = "whole"
 """An empty file, written last."""
@@ -26,35 +26,36 @@ WORK_PER_SAVE = 10
 class Checkpoints:
     """Every worker calls each method at the same step, and the first one writes."""
 
-    def __init__(self, store: Store, name: str, seconds: float = 0) -> None:
+    def __init__(self, store: Store, name: str, seconds: float = 0, every_epoch: bool = True) -> None:
         """One is due every `seconds`."""
+        self.every_epoch = every_epoch
         self.store, self.folder, self.seconds = store, f"{store.scratch}/{name}", seconds
         self._due = 0.0
 
-    def save_if_due(self, loop: Loop) -> bool:
-        if due := on_first_worker(monotonic() >= self._due, loop.device):
-            self.save(loop)
+    def save_if_due(self, trainer: Trainer) -> bool:
+        if due := on_first_worker(monotonic() >= self._due, trainer.device):
+            self.save(trainer)
         return due
 
-    def save(self, loop: Loop) -> None:
+    def save(self, trainer: Trainer) -> None:
         began, system = monotonic(), self.store.fs
-        loop.note_generators()
+        trainer.note_generators()
         if rank_and_size()[0] == 0:
-            target = f"{self.folder}/{PREFIX}{len(loop.history):06}-epochs-{len(loop.losses):09}-steps"
+            target = f"{self.folder}/{PREFIX}{len(trainer.history):06}-epochs-{len(trainer.losses):09}-steps"
             if target not in self._whole():
                 system.create_dir(target)
-                self._write(loop, target)
+                self._write(trainer, target)
                 system.open_output_stream(f"{target}/{WHOLE}").close()
             for entry in system.get_file_info(fs.FileSelector(self.folder)):
                 if entry.base_name.startswith(PREFIX) and entry.path != target:
                     system.delete_dir(entry.path)
         self._due = monotonic() + max(self.seconds, WORK_PER_SAVE * (monotonic() - began))
 
-    def restore(self, loop: Loop) -> bool:
+    def restore(self, trainer: Trainer) -> bool:
         """From the latest, if there is one. It starts the clock, so call it on the worker."""
         if found := bool(self._whole()):
             with self._latest() as folder:
-                loop.restore(folder)
+                trainer.restore(folder)
         self._due = monotonic() + self.seconds
         return found
 
@@ -70,12 +71,12 @@ class Checkpoints:
             mark.path.removesuffix(f"/{WHOLE}") for mark in self.store.fs.get_file_info(marks) if mark.is_file
         )
 
-    def _write(self, loop: Loop, target: str) -> None:
+    def _write(self, trainer: Trainer, target: str) -> None:
         if not is_uri(self.store.uri):
-            loop.save(Path(target))
+            trainer.save(Path(target))
             return
         with tempfile.TemporaryDirectory() as folder:
-            loop.save(Path(folder))
+            trainer.save(Path(folder))
             fs.copy_files(folder, target, destination_filesystem=self.store.fs, use_threads=False)
 
     @contextmanager

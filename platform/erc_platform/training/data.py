@@ -11,7 +11,7 @@ import torch
 from erc_models.batch import UNLABELLED, Batch, Feature
 from erc_models.config import FeatureShape
 from erc_platform.corpora.dialogues import Dialogue
-from erc_platform.digests import digest
+from erc_platform.io.digests import digest
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.shared_arrays import Padded, shared
 
@@ -30,14 +30,14 @@ def load_split(experiment: Experiment, split: str) -> list[Batch]:
 
 
 def _load(experiment: Experiment, shape: FeatureShape, dialogues: Sequence[Dialogue]) -> list[Padded]:
-    method = experiment.methods[shape.name]
+    spec = experiment.specs[shape.name]
 
     def read() -> Iterator[Padded]:
-        return (padded(table, shape) for table in experiment.store.read_each(method, dialogues))
+        return (padded(table, shape) for table in experiment.store.read_each(spec, dialogues))
 
     if 4 * sum(map(len, dialogues)) * shape.size * (USUAL_STEPS if shape.sequence else 1) <= SHARED_FROM_BYTES:
         return list(read())
-    return shared(digest([experiment.store.uri, method.folder, list(map(method.stem, dialogues))]), shape.size, read)
+    return shared(digest([experiment.store.uri, spec.folder, list(map(spec.stem, dialogues))]), shape.size, read)
 
 
 def to_batch(dialogue: Dialogue, arrays: Mapping[str, Padded], labels: Sequence[str]) -> Batch:

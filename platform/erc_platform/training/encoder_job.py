@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from erc_platform.corpora.manifest import Manifest
-from erc_platform.digests import digest
-from erc_platform.extractors.text import Context, Pooling, Text
+from erc_platform.extractors.text.encoder import Context, Pooling, Text
 from erc_platform.extractors.windows import MAX_WINDOWS
-from erc_platform.fingerprints import hashed_settings
+from erc_platform.features.artifacts import Artifact, Builder
+from erc_platform.features.store import Store
+from erc_platform.io.digests import digest
+from erc_platform.io.fingerprints import hashed_settings
 from erc_platform.pretrained import Pretrained
 from erc_platform.recipe import FineTuning, Recipe
 
 
 @dataclass(frozen=True)
-class EncoderJob:
+class EncoderJob(Artifact):
+    is_quick: ClassVar = False
+
     feature: str
     base: Pretrained
     context: Context
@@ -60,5 +64,7 @@ class EncoderJob:
 
     @property
     def folder(self) -> str:
-        """Under the store's `weights`."""
         return f"text-{self.identity[:16]}"
+
+    def build(self, store: Store, builder: Builder) -> None:
+        builder.train_encoder(self)

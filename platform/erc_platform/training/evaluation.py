@@ -8,8 +8,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from erc_platform.calibration import calibrated, fit_temperature
-from erc_platform.metrics import score
+from erc_platform.runs.calibration import calibrated, fit_temperature
+from erc_platform.runs.metrics import score
 from erc_platform.training.data import load_split
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.steps import probabilities

@@ -8,11 +8,12 @@ from functools import cached_property
 
 from erc_models.config import FeatureShape, Inputs
 from erc_platform.corpora.manifest import Manifest
-from erc_platform.digests import digest
-from erc_platform.extractors.contract import SEQUENCE
-from erc_platform.features.identity import Method
+from erc_platform.extractors.base import SEQUENCE
+from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
-from erc_platform.fingerprints import hashed_settings
+from erc_platform.io.digests import digest
+from erc_platform.io.fingerprints import hashed_settings
+from erc_platform.plugins.registry import MODELS
 from erc_platform.recipe import Recipe
 
 
@@ -21,16 +22,16 @@ class Experiment:
     recipe: Recipe
     manifest: Manifest
     store: Store
-    methods: Mapping[str, Method]
+    specs: Mapping[str, FeatureSpec]
 
     @cached_property
     def data_identity(self) -> str:
-        methods = {name: self.methods[name] for name in self.recipe.inputs.names()}
+        specs = {name: self.specs[name] for name in self.recipe.inputs.names()}
         return digest(
             [
                 self.manifest.labels,
                 [[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.label] for u in self.manifest],
-                {name: [m.folder, list(map(m.stem, self.manifest.dialogues))] for name, m in methods.items()},
+                {name: [m.folder, list(map(m.stem, self.manifest.dialogues))] for name, m in specs.items()},
             ]
         )
 
@@ -38,12 +39,12 @@ class Experiment:
     def identity(self) -> str:
         """Equal for two runs only if either may stand for, or resume, the other."""
         settings = {part: hashed_settings(getattr(self.recipe, part)) for part in ("inputs", "model", "train")}
-        return digest([settings, self.data_identity])
+        return digest([{**settings, **MODELS.code_digest(self.recipe.model.kind)}, self.data_identity])
 
     def with_recipe(self, recipe: Recipe) -> Experiment:
-        """For a recipe with the same inputs. What is known of the data is kept: it takes an epoch to work out."""
+        """For a recipe with the same inputs. It keeps the data's identity, which is slow to compute."""
         other = replace(self, recipe=recipe)
-        vars(other).update(data_identity=self.data_identity, shapes=self.shapes)
+        vars(other).update(data_identity=self.data_identity)
         return other
 
     def without_test(self) -> Experiment:
@@ -55,10 +56,10 @@ class Experiment:
         """From each feature's first stored value."""
         shapes = {}
         for name in self.recipe.inputs.names():
-            method = self.methods[name]
-            columns = (self.store.read(method, d, ["values"])["values"].drop_null() for d in self.manifest.dialogues)
+            spec = self.specs[name]
+            columns = (self.store.read(spec, d, ["values"])["values"].drop_null() for d in self.manifest.dialogues)
             value = next(column[0] for column in columns if len(column))
-            sequence = method.extractor.columns["values"] == SEQUENCE
+            sequence = spec.extractor.columns["values"] == SEQUENCE
             shapes[name] = FeatureShape(name, len(value[0] if sequence else value), sequence)
         return shapes
 

@@ -22,7 +22,7 @@ TOO_LARGE = (
 )
 
 
-class Parts:
+class MicroBatcher:
     """Halves the dialogues of a forward pass whenever a GPU runs out of memory. An update still has them all."""
 
     most = sys.maxsize
@@ -71,7 +71,7 @@ def _sum_in_place(tensors: Sequence[Tensor]) -> None:
 
 
 def backward(
-    model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float, parts: Parts | None = None
+    model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float, parts: MicroBatcher | None = None
 ) -> float:
     """Set the gradients of the mean loss over the dialogues' labelled rows, and return that loss.
 
@@ -93,7 +93,7 @@ def backward(
             total += part.detach()
         return total
 
-    loss = (parts or Parts()).fitting(accumulated, len(share))
+    loss = (parts or MicroBatcher()).fitting(accumulated, len(share))
     gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
     if size > 1:
         _sum_in_place([*gradients, loss])

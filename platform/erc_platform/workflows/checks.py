@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from erc_platform import mirrors
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
-from erc_platform.locations import is_uri
+from erc_platform.io.locations import is_uri
+from erc_platform.io.outputs import Output
 from erc_platform.recipe import Compute
 
 if TYPE_CHECKING:
@@ -38,9 +37,9 @@ def check_nodes(store: Store, compute: Compute, files: Iterable[str] = ()) -> No
         require_visible({probe: f"the store {store.uri}", **{file: file for file in files}}, resource)
 
 
-def results_folder(kind: str) -> Path:
+def results_folder(kind: str) -> Output:
     """Where runs, sweeps or studies go without --out."""
-    return mirrors.mirrored(os.environ.get("ERC_OUT") or ".") / kind
+    return Output.at(os.environ.get("ERC_OUT") or ".") / kind
 
 
 def require_labels(manifest: Manifest) -> None:
@@ -55,16 +54,16 @@ def require_labels(manifest: Manifest) -> None:
 
 def check_store(store: Store) -> None:
     if not is_uri(store.uri):
-        check_folder(Path(store.uri), "--store")
+        check_folder(Output.at(store.uri), "--store")
 
 
-def check_folder(folder: Path, option: str, dry_run: bool = False) -> None:
+def check_folder(folder: Output, option: str, dry_run: bool = False) -> None:
     """It must be possible to create the folder, and it must outlast the job."""
-    if any(part.endswith(":") for part in folder.parts[:1]) and len(folder.parts) > 1:
+    if any(part.endswith(":") for part in folder.path.parts[:1]) and len(folder.path.parts) > 1:
         raise UserError(f"{option} must be a local path, not a URI.")
     if not dry_run:
-        mirrors.check_reachable(folder)
-    full = folder.resolve()
+        folder.check_reachable()
+    full = folder.path.resolve()
     existing = next(path for path in (full, *full.parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         raise UserError(f"{folder} cannot be written: {existing} is not a writable folder. Choose another {option}.")

@@ -10,15 +10,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from erc_platform import console
+from erc_platform import progress
 from erc_platform.errors import UserError
+from erc_platform.io.outputs import Output
 from erc_platform.reports.formats import csv_text
 from erc_platform.reports.systems import System
-from erc_platform.reports.terminal import show_remarks
 from erc_platform.reports.timeline import as_timeline
-from erc_platform.runs import Run
+from erc_platform.results import Listing, Table
+from erc_platform.runs.run import Run
 from erc_platform.workflows.checks import check_folder
-from erc_platform.workflows.outputs import require_replaceable, write_output
+from erc_platform.workflows.output_files import require_replaceable, write_output
 
 SUFFIXES = (".csv", ".json", ".parquet", ".html", ".htm")
 
@@ -26,46 +27,47 @@ SUFFIXES = (".csv", ".json", ".parquet", ".html", ".htm")
 def predict(
     run: Path | str,
     source: Path,
-    out: Path | None,
+    file: str | None,
     subtitles: Path | None,
     corpus: str | None,
     column: Mapping[str, str],
     gallery: str | None,
     encoding: str | None = None,
-) -> None:
+    vectors: Mapping[str, str] | None = None,
+    allow_changed_plugins: bool = False,
+) -> Listing:
     from erc_platform.predict import Predictor
 
-    if out:
+    if out := Output.at(file) if file else None:
         _check_out(out, source)
-    predictor = Predictor.load(run)
+    predictor = Predictor.load(run, allow_changed_plugins=allow_changed_plugins)
     manifest = predictor.read(source, subtitles, corpus, column, encoding)
-    show_remarks(manifest)
-    with console.progress("Predicting", sum(map(len, manifest.dialogues)), "rows") as advance:
-        table = predictor.predict(manifest, gallery, advance)
+    for remark in manifest.remarks:
+        progress.note(remark)
+    with progress.task("Predicting", sum(map(len, manifest.dialogues)), "rows") as advance:
+        table = predictor.predict(manifest, gallery, advance, vectors)
     if not any(u.speaker for u in manifest):
-        console.say(f"{manifest.source} names no speaker, so all its turns were read as one person's.", stderr=True)
+        progress.note(f"{manifest.source} names no speaker, so all its turns were read as one person's.")
     for name, verb in (("missing", "Masked"), ("cut", "Not read to the end")):
         notes = Counter(note for cell in table[name].to_pylist() for note in cell.split("; ") if note)
         for note, count in notes.items():
-            console.say(f"{verb} in {count} of {len(table)} rows: {note}", stderr=True)
+            progress.note(f"{verb} in {count} of {len(table)} rows: {note}")
     if not out:
         rows = [
             [r["dialogue_id"], r["speaker"], r["text"], r["predicted"], f"{r['p_' + r['predicted']]:.2f}"]
             for r in table.to_pylist()
         ]
-        console.table(
-            f"Predicted by {predictor.run.folder}", ["dialogue", "speaker", "text", "label", "probability"], rows
-        )
-        return
-    write_output(out, _encoded(table, out.suffix.lower(), predictor.run, source))
-    console.say(f"Wrote {out}")
+        header = ["dialogue", "speaker", "text", "label", "probability"]
+        return Listing([Table(f"Predicted by {predictor.run.output}", header, rows)])
+    write_output(out, _encoded(table, out.path.suffix.lower(), predictor.run, source))
+    return Listing([f"Wrote {out}"])
 
 
-def _check_out(out: Path, source: Path) -> None:
-    if out.suffix.lower() not in SUFFIXES or out.is_dir():
+def _check_out(out: Output, source: Path) -> None:
+    if out.path.suffix.lower() not in SUFFIXES or out.path.is_dir():
         raise UserError(f"--out is {out}, but it must be a file that ends in .csv, .json, .parquet or .html.")
     check_folder(out.parent, "--out")
-    if out.exists() and source.exists() and out.samefile(source):
+    if out.exists() and source.exists() and out.path.samefile(source):
         raise UserError(f"--out is the input, {source}, which would be replaced. Choose another --out.")
     require_replaceable(out)
 
@@ -81,7 +83,7 @@ def _encoded(table: pa.Table, suffix: str, run: Run, source: Path) -> bytes:
         # Without the byte-order mark, Excel reads UTF-8 as Windows-1252.
         return csv_text([table.column_names, *(row.values() for row in rows)]).encode("utf-8-sig")
     about = (
-        f"Model-labelled by {run.recipe.name} ({System(run.recipe.name, [run]).models()}), trained on "
+        f"Model-labelled by {run.name} ({System(run.name, [run]).models()}), trained on "
         f"{run.record['corpus']}, where its weighted F1 on dev is {100 * run.metrics['dev']['weighted_f1']:.1f}."
     )
     return as_timeline(rows, run.record["labels"], f"Emotions in {source.name}", about).encode()

@@ -2,31 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from erc_platform import console, mirrors, studies
 from erc_platform.corpora.manifest import Manifest
-from erc_platform.digests import digest
 from erc_platform.errors import UserError
-from erc_platform.features.coverage import Coverage
 from erc_platform.features.leases import lease
 from erc_platform.features.store import Store
+from erc_platform.io.digests import digest
+from erc_platform.io.outputs import Output
+from erc_platform.io.records import read_record, write_record
 from erc_platform.recipe import Recipe
-from erc_platform.records import read_record, write_record
-from erc_platform.runs import finished_run
-from erc_platform.studies import Study, slug
-from erc_platform.training.experiment import Experiment
+from erc_platform.results import Block, Result, Table
+from erc_platform.runs.run import Run
+from erc_platform.runs.study import FORMAT_VERSION, RECORD, Study, slug
 from erc_platform.workflows.checks import check_folder, results_folder
-from erc_platform.workflows.extract import Extraction
-from erc_platform.workflows.outputs import require_only
-from erc_platform.workflows.report import report
-from erc_platform.workflows.task import lacking
-from erc_platform.workflows.train import experiment_of, made_ready, plan_seeds, train_together
+from erc_platform.workflows.corpus_fit import lacking
+from erc_platform.workflows.output_files import require_only
+from erc_platform.workflows.report import Report, report
+from erc_platform.workflows.runs import (
+    RunPlan,
+    by_seed,
+    extraction_tables,
+    plan_seeds,
+    prepare_runs,
+    train_side_by_side,
+    unfinished,
+)
 
 REPORTS = ("table.md", "table.tex", "table.csv", "report.html")
-Work = dict[Path, tuple[Experiment, Sequence[Coverage]]]
+
+
+@dataclass(frozen=True)
+class StudyResult(Result):
+    """The runs of each of the `rows` by name, and their `report`, in the `output` folder. A dry run has neither."""
+
+    output: Output
+    rows: Mapping[str, Sequence[Run]] = field(default_factory=dict)
+    report: Report | None = field(default=None, repr=False)
+    details: Sequence[Block] = field(default=(), repr=False)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for runs in self.rows.values() for run in runs]
+
+    def blocks(self) -> Iterable[Block]:
+        return [*self.details, *(self.report.blocks() if self.report else ())]
 
 
 def study(
@@ -35,18 +57,18 @@ def study(
     manifest: Manifest,
     store: Store,
     name: str,
-    out: Path | None = None,
+    out: Output | None = None,
     seeds: int | None = None,
     only: Sequence[str] = (),
     dry_run: bool = False,
-) -> None:
+) -> StudyResult:
     """A row's folder is named by its identity, so an edited study trains just what changed, and replaces no run."""
     data = digest([[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.text, u.label] for u in manifest])
     out = out or results_folder("studies") / f"{slug(name)}-{data[:8]}"
     check_folder(out, "--out", dry_run)
-    require_only("a study", mirrors.fetch(out))
+    require_only("a study", out.fetch())
     entries = _entries(table, manifest, _earlier_rows(out, data))
-    plans: dict[str, list[Extraction]] = {}
+    plans: dict[str, list[RunPlan]] = {}
     for row in _chosen(recipes, only):
         recipe = recipes[row]
         if media := [medium for medium in lacking(recipe, manifest) if medium not in recipe.optional_inputs]:
@@ -56,14 +78,13 @@ def study(
     if not plans:
         raise UserError(f"{manifest.source} lacks the audio or video that every row needs. Give a folder with clips.")
     if dry_run:
-        _show_work(plans, entries, out)
-        return
+        return StudyResult(out, details=[_work_table(plans, entries, out)])
 
-    work: Work = {}
-    for row, extractions in plans.items():
-        planned = _extract(row, extractions, out)
-        entries[row] |= {"runs": [folder.relative_to(out).as_posix() for folder in planned], "missing": None}
-        work |= planned
+    runs: dict[Output, RunPlan] = {}
+    for row, seeded in plans.items():
+        prepare_runs(own := _by_folder(row, seeded, out))
+        entries[row] |= {"runs": [folder.path.relative_to(out.path).as_posix() for folder in own], "missing": None}
+        runs |= own
     record = {
         "title": table.title,
         "data": data,
@@ -71,22 +92,23 @@ def study(
         "rows": list(entries.values()),
         "test_rows": table.test_rows.get(manifest.corpus),
     }
-    with lease(store, mirrors.address(out), str(out)):
-        write_record(mirrors.fetch(out) / studies.RECORD, studies.FORMAT_VERSION, record)
-        mirrors.publish(out)
-        failures = train_together({at: job for at, job in work.items() if not finished_run(at, job[0].identity)})
-        if len(failures) < len(work):
-            report([out], [out / file for file in REPORTS], own_folder=True)
+    with lease(store, out.address, str(out)):
+        write_record(out.fetch().path / RECORD, FORMAT_VERSION, record)
+        out.publish()
+        if len(failures := train_side_by_side(unfinished(runs))) < len(runs):
+            written = report([out], [out / file for file in REPORTS], own_folder=True)
     if failures:
-        raise UserError(f"{len(failures)} of {len(work)} runs failed. The first, {failures[0]}")
+        raise UserError(f"{len(failures)} of {len(runs)} runs failed. The first, {failures[0]}")
+    rows = {result.system.name: result.system.runs for result in written.summary.measured}
+    return StudyResult(out, rows, written, extraction_tables(runs.values()))
 
 
-def _earlier_rows(out: Path, data: str) -> dict[str, dict[str, Any]]:
-    if not (out / studies.RECORD).exists():
+def _earlier_rows(out: Output, data: str) -> dict[str, dict[str, Any]]:
+    if not (out / RECORD).exists():
         if present := [file for file in REPORTS if (out / file).exists()]:
             raise UserError(f"{out} already has a {present[0]}, which a study would replace. Choose another --out.")
         return {}
-    record = read_record(out / studies.RECORD, studies.FORMAT_VERSION)
+    record = read_record(out.path / RECORD, FORMAT_VERSION, out / RECORD)
     if record["data"] != data:
         raise UserError(f"{out} holds a study of other data. Choose another --out.")
     return {entry["name"]: entry for entry in record["rows"]}
@@ -110,26 +132,21 @@ def _chosen(recipes: Mapping[str, Recipe], only: Sequence[str]) -> list[str]:
     return [row for row in recipes if not only or slug(row) in wanted]
 
 
-def _folders(row: str, extractions: Sequence[Extraction], out: Path) -> list[Path]:
-    parent = out / f"{slug(row)}-{experiment_of(extractions[0]).identity[:8]}"
-    return [parent / f"seed-{extraction.recipe.train.seed}" for extraction in extractions]
+def _by_folder(row: str, plans: Sequence[RunPlan], out: Output) -> dict[Output, RunPlan]:
+    return by_seed(out / f"{slug(row)}-{plans[0].experiment.identity[:8]}", plans)
 
 
-def _extract(row: str, extractions: Sequence[Extraction], out: Path) -> Work:
-    ready = [extractions[0].with_weights(), *extractions[1:]]
-    return {folder: (run, coverages) for folder, run, coverages in made_ready(_folders(row, ready, out), ready)}
-
-
-def _show_work(plans: Mapping[str, Sequence[Extraction]], entries: Mapping[str, Any], out: Path) -> None:
+def _work_table(plans: Mapping[str, Sequence[RunPlan]], entries: Mapping[str, Any], out: Output) -> Table:
     rows = []
     for row, entry in entries.items():
-        if not (extractions := plans.get(row)):
+        if not (own := plans.get(row)):
             rows.append([row, "-", entry["missing"] or "-", "-"])
             continue
-        steps = [job.task for each in extractions for job in each.waiting.values()]
-        steps += [f"extract {step.method.name}" for each in extractions for step in each.passes if step.todo]
-        folders = [] if extractions[0].waiting else _folders(row, extractions, out)
-        done = sum((folder / "metrics.json").exists() for folder in folders)
-        todo = f"{len(extractions) - done} of {len(extractions)}"
-        rows.append([row, extractions[0].recipe.name, ", ".join(dict.fromkeys(steps)) or "-", todo])
-    console.table(f"Still to do in {out}", ["row", "recipe", "before training", "runs"], rows)
+        graphs = [plan.extraction.graph for plan in own]
+        steps = [artifact.task for graph in graphs for artifact in graph.unbuilt.values()]
+        steps += [f"extract {name}" for graph in graphs for name, task in graph.tasks.items() if task.todo]
+        done = sum((folder / "metrics.json").exists() for folder in _by_folder(row, own, out)) if own[0].identity else 0
+        rows.append(
+            [row, own[0].recipe.name, ", ".join(dict.fromkeys(steps)) or "-", f"{len(own) - done} of {len(own)}"]
+        )
+    return Table(f"Still to do in {out}", ["row", "recipe", "before training", "runs"], rows)

@@ -24,7 +24,7 @@ def pretend():
 
 class Finder:
     def find_spec(self, name, path, target=None):
-        if name != "erc_platform.gpu":
+        if name != "erc_platform.hardware.gpu":
             return None
         spec = PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module

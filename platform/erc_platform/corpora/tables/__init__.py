@@ -7,15 +7,17 @@ from dataclasses import dataclass
 
 from erc_platform.corpora.tables.delimited import read_delimited
 from erc_platform.corpora.tables.grid import Header, plain_name
+from erc_platform.corpora.tables.in_memory import InMemory, read_in_memory
 from erc_platform.corpora.tables.json_lines import read_json_lines
 from erc_platform.corpora.tables.workbook import read_workbook
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
+from erc_platform.io.locations import Location
 
 READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls"), read_workbook),
     **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    InMemory.suffix: read_in_memory,
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from erc_platform.errors import UserError
-from erc_platform.locations import Location
+from erc_platform.io.locations import Location
 
 HEADER_SEARCH_ROWS = 20
 

@@ -1,0 +1,53 @@
+"""The arguments that several commands share, and reading them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import erc_platform as erc
+from erc_platform.errors import UserError
+
+if TYPE_CHECKING:
+    from erc_platform.corpora.manifest import Manifest
+
+DEFAULT_STORE = "erc-store"
+
+RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A name from `erc recipes`, or a YAML file.")]
+RunName = Annotated[str, typer.Argument(help="A run's or a sweep's folder, URI or Hugging Face hub id.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")]
+Data = Annotated[
+    str, typer.Option(envvar="ERC_DATA", help="The corpus's folder or table, or a manifest; a path or a URI.")
+]
+StoreUri = Annotated[str, typer.Option("--store", envvar="ERC_STORE", help="The feature store: a folder or a URI.")]
+Corpus = Annotated[
+    str | None, typer.Option(help="The reader: meld, iemocap, meisd, csv or a plug-in. [default: csv or meld]")
+]
+Only = Annotated[list[str] | None, typer.Option(metavar="FEATURE", help="Just these features, and what they read.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Just the first N dialogues.")]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Data-parallel workers.")]
+Columns = Annotated[list[str] | None, typer.Option(metavar="NAME=HEADER", help="A table's own header; may repeat.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text file, such as cp1251 or gbk.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe and the work still to do.")]
+Plugins = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A Python file that registers plug-ins; may repeat.")
+]
+Mlflow = Annotated[
+    str | None, typer.Option(envvar="ERC_MLFLOW", metavar="URI", help="Also log the results to this MLflow.")
+]
+
+
+def pairs(option: str, example: str, words: list[str] | None) -> dict[str, str]:
+    if wrong := [word for word in words or [] if "=" not in word]:
+        form = "NAME=HEADER" if option == "--column" else "NAME=PATH"
+        raise UserError(f"{option} {wrong[0]} is not {form}, such as {option} {example}.")
+    return {name.strip(): value.strip() for name, _, value in (word.partition("=") for word in words or [])}
+
+
+def headers(column: list[str] | None) -> dict[str, str]:
+    return {name.lower(): header for name, header in pairs("--column", "text=Utterance", column).items()}
+
+
+def read_corpus(data: str, corpus: str | None, column: list[str] | None, encoding: str | None) -> "Manifest":
+    options: dict[str, Any] = {"column": headers(column), "encoding": encoding}
+    return erc.load_corpus(data, corpus, **{name: value for name, value in options.items() if value})

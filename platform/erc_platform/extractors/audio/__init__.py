@@ -1,0 +1,1 @@
+"""Extractors that read the sound."""

@@ -1,0 +1,1 @@
+"""Running pretrained networks: devices, precision and batching."""

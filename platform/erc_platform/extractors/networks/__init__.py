@@ -1,1 +1,0 @@
-"""Pretrained networks that no dependency provides, built from their published weight files."""

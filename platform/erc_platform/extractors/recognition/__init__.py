@@ -1,1 +1,0 @@
-"""Finds faces, follows them through a clip, and tells whose they are."""

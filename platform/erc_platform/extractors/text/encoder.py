@@ -1,0 +1,123 @@
+"""One vector per utterance from a Transformer encoder such as RoBERTa or BERT."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from erc_platform.extractors.base import Dialogues, Extract, Extractor, Input, ModelName, Row
+from erc_platform.extractors.inference.batching import by_tokens
+from erc_platform.extractors.inference.runtime import Runtime, to_numpy
+from erc_platform.extractors.windows import MAX_WINDOWS
+from erc_platform.pretrained.weights import Weights
+
+if TYPE_CHECKING:
+    from erc_models.encoder import Passage
+
+Context = Literal["utterance", "dialogue"]
+Pooling = Literal["mean", "first"]
+TOKENS_TO_AN_ITEM = 16
+"""A batch size counts utterances of about the usual length."""
+PADDING = 1 / 32
+"""The share of a full batch that may be padding."""
+
+
+class TextEncoder(Extractor):
+    """The settings and the encoder that text and knowledge share."""
+
+    model: ModelName = "FacebookAI/roberta-large"
+    layers: PositiveInt = 4
+    """How many of the last hidden layers are averaged."""
+    max_tokens: PositiveInt = 256
+    """Longer text is read in windows of up to so many tokens, whose vectors are averaged."""
+    max_windows: PositiveInt = MAX_WINDOWS
+    bf16_layers: NonNegativeInt = 6
+    """Only so many of the last layers run in bf16, and never the first half.
+
+    A full stop may be on the verge of drawing all attention, and then each layer triples the rounding before it.
+    """
+
+    batch_sizes: ClassVar = (128, 1024)
+    gpu_item_bytes: ClassVar = 4e6
+
+    def place(self, network: Any, runtime: Runtime) -> Any:
+        """It is then called without autocast."""
+        from erc_models.encoder import layer_stack
+
+        stack = layer_stack(network) if runtime.precision == "bf16" else []
+        for layer in stack[len(stack) - min(self.bf16_layers, len(stack) // 2) :]:
+            layer.forward = runtime.inference()(runtime.place(layer).forward)
+        return replace(runtime, precision="fp32").place(network)
+
+    def load_encoder(
+        self, runtime: Runtime, context: Context, pooling: Pooling
+    ) -> Callable[[Dialogues], list[Input[np.ndarray]]]:
+        import torch
+
+        from erc_models.batch import collate
+        from erc_models.encoder import encode, passage_batch
+        from erc_platform.extractors.text.passages import Reader
+
+        reader = Reader(runtime.models["model"], self.max_tokens, self.max_windows)
+        network = self.place(reader.network, runtime)
+        if self.layers > network.config.num_hidden_layers:
+            raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
+
+        def vectors(dialogues: Dialogues) -> list[Input[np.ndarray]]:
+            readings = [reader.read(turns, context) for turns in dialogues]
+            passages = [passage for reading in readings for passage in reading.passages]
+            found: dict[Passage, Sequence[np.ndarray]] = {}
+            lengths, most = {p: sum(map(len, p)) for p in passages}, runtime.batch_size * TOKENS_TO_AN_ITEM
+            for group in by_tokens(lengths, most, most_padding=PADDING * most):
+                batch = collate([passage_batch(passage) for passage in group]).to(network.device)
+                with torch.inference_mode():
+                    rows = iter(to_numpy(encode(network, batch, self.layers, pooling)))
+                found.update({passage: [next(rows) for _ in passage] for passage in group})
+            windows = (vector for passage in passages for vector in found[passage])
+            return [
+                Input(np.mean(list(islice(windows, count)), axis=0), cut)
+                for reading in readings
+                for count, cut in zip(reading.windows, reading.cuts, strict=True)
+            ]
+
+        return vectors
+
+
+class Text(TextEncoder):
+    kind: Literal["text"] = "text"
+    context: Context | None = None
+    """Whether an utterance is read alone, or within its dialogue. By default as Weights were trained, or else alone."""
+    pooling: Pooling | None = None
+    """By default as Weights were trained, or else the mean of the utterance's tokens."""
+
+    version: ClassVar = 3
+    shard_rows: ClassVar = 2048
+
+    @property
+    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("speaker", "text") if self.context == "dialogue" else ("text",)
+
+    def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
+        trained = weights.record if (weights := Weights.at(models["model"])) else {}
+        context, pooling = trained.get("context", "utterance"), trained.get("pooling", "mean")
+        return self.model_copy(update={"context": self.context or context, "pooling": self.pooling or pooling})
+
+    def load(self, runtime: Runtime) -> Extract:
+        encode = self.load_encoder(runtime, self.context or "utterance", self.pooling or "mean")
+
+        def extract(dialogues: Dialogues) -> list[Row]:
+            vectors = encode([[turn for turn in turns if turn.text.strip()] for turns in dialogues])
+            rows = (Row({"values": vector.item}, reason=vector.cut) for vector in vectors)
+            return [
+                next(rows) if turn.text.strip() else Row(status="absent", reason="no text")
+                for turns in dialogues
+                for turn in turns
+            ]
+
+        return extract

@@ -1,0 +1,42 @@
+"""Loads Transformers checkpoints from a local folder, and refuses those that would load only in part."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+from transformers.utils import logging
+
+from erc_platform.process_state import on_exit, set_log_level
+
+
+def quieten() -> None:
+    set_log_level("transformers", logging.ERROR)
+    if logging.is_progress_bar_enabled():
+        on_exit(logging.enable_progress_bar)
+        logging.disable_progress_bar()
+
+
+def load_tokenizer(folder: Path, **options: str) -> Any:
+    quieten()
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
+    # Without its vocabulary files a tokenizer still loads, and maps every word to one token.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise ValueError("it has no tokenizer files")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def load_network(auto_class: Any, folder: Path) -> Any:
+    quieten()
+    # On a GPU, Transformers would by default download kernels from the hub, and run their code.
+    network, report = auto_class.from_pretrained(
+        folder, dtype=torch.float32, trust_remote_code=False, use_kernels=False, output_loading_info=True
+    )
+    # Transformers fills what a checkpoint lacks with random values. The pooler is never used here.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"it lacks {len(missing)} of {type(network).__name__}'s weights, such as {missing[0]}")
+    return network

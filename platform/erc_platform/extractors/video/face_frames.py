@@ -1,0 +1,35 @@
+"""A vector for each face crop, from VGG16 or any other timm network. The LSTM over them is the model's."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from erc_platform.extractors.base import SEQUENCE, Extract, Extractor, ModelName, per_turn
+from erc_platform.extractors.inference.batching import by_group
+from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.video.faces import decode_crop
+
+
+class FaceFrames(Extractor):
+    kind: Literal["face_frames"] = "face_frames"
+    input: str = "faces"
+    model: ModelName = "timm/vgg16.tv_in1k"
+    size: int = Field(224, ge=32)
+
+    upstream_kinds: ClassVar = ("faces", "speaker_faces")
+    columns: ClassVar = {"values": SEQUENCE}
+    batch_sizes: ClassVar = (16, 256)
+    gpu_item_bytes: ClassVar = 35e6
+
+    def load(self, runtime: Runtime) -> Extract:
+        from erc_platform.extractors.inference.backbones import load_timm
+        from erc_platform.extractors.inference.image_encoder import ImageEncoder
+
+        encode = ImageEncoder(load_timm(runtime.models["model"]), runtime)
+        return per_turn(
+            lambda turn: [decode_crop(jpeg, self.size) for jpeg in turn.upstream.columns["crops"]],
+            lambda clips: ({"values": vectors} for vectors in by_group(clips, encode)),
+            runtime.readers,
+        )

@@ -1,0 +1,1 @@
+"""This process's GPU and memory allocator."""

@@ -1,0 +1,1 @@
+"""Files and buckets, media decoding, hashes and versioned records."""

@@ -1,0 +1,101 @@
+"""A sweep's trials, and its folder."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from erc_platform.errors import UserError
+from erc_platform.io.outputs import Output
+from erc_platform.io.records import read_record, write_record
+from erc_platform.runs.run import Run, runs_in
+
+FORMAT_VERSION = 1
+RECORD, PAGE, WINNER, WINNING_RECIPE = "sweep.json", "sweep.html", "best", "best.yaml"
+
+State = Literal["running", "finished", "stopped", "failed", "crashed"]
+"""`stopped` early by ASHA; `failed` through its settings; `crashed` for another cause, so that a rerun tries again."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    settings: dict[str, Any]
+    """Values by dotted recipe key."""
+    state: State = "running"
+    curve: list[float] = field(default_factory=list)
+    """Each epoch's weighted F1 on dev."""
+    losses: list[float] = field(default_factory=list)
+    seconds: float = 0
+    """Spent in its epochs."""
+    error: str | None = None
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        epochs = enumerate(zip(self.losses, self.curve, strict=True), start=1)
+        return [{"epoch": number, "loss": loss, "dev_weighted_f1": score} for number, (loss, score) in epochs]
+
+    @property
+    def scored(self) -> bool:
+        return self.state in ("finished", "stopped")
+
+    @property
+    def settled(self) -> bool:
+        return self.scored or self.state == "failed"
+
+    @property
+    def dev_weighted_f1(self) -> float | None:
+        return max(self.curve) if self.curve and not self.error else None
+
+    @property
+    def epoch(self) -> int | None:
+        return None if self.dev_weighted_f1 is None else self.curve.index(self.dev_weighted_f1) + 1
+
+
+@dataclass
+class Sweep:
+    output: Output
+    identity: str
+    trials: dict[int, Trial] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, folder: Output) -> Sweep:
+        record = read_record(folder.path / RECORD, FORMAT_VERSION, folder / RECORD)
+        trials = (Trial(**{name: entry[name] for name in Trial.__dataclass_fields__}) for entry in record["trials"])
+        return cls(folder, record["identity"], {trial.number: trial for trial in trials})
+
+    @classmethod
+    def open(cls, folder: Output, identity: str | None) -> Sweep:
+        """This sweep as far as it has come. A folder that holds any other is refused."""
+        if not (folder / RECORD).exists():
+            if present := [name for name in (WINNER, WINNING_RECIPE, PAGE) if (folder / name).exists()]:
+                raise UserError(
+                    f"{folder} already has a {present[0]}, which a sweep would replace. Choose another --out."
+                )
+            return cls(folder, identity or "")
+        if (sweep := cls.load(folder)).identity != identity:
+            raise UserError(f"{folder} holds a sweep with other settings, data or features. Choose another --out.")
+        return sweep
+
+    def save(self) -> None:
+        trials = [
+            asdict(trial) | {"dev_weighted_f1": trial.dev_weighted_f1, "epoch": trial.epoch}
+            for _, trial in sorted(self.trials.items())
+        ]
+        record = {"identity": self.identity, "best": self.winner and self.winner.number, "trials": trials}
+        write_record(self.output.path / RECORD, FORMAT_VERSION, record)
+        (self.output / RECORD).publish()
+
+    def ranked(self) -> list[Trial]:
+        """By dev score. The earlier trial wins a tie, and those without a final score come last."""
+        return sorted(self.trials.values(), key=lambda t: (not t.scored, -(t.dev_weighted_f1 or 0), t.number))
+
+    @property
+    def winner(self) -> Trial | None:
+        return next((trial for trial in self.ranked() if trial.scored), None)
+
+
+def best_run(folder: Output) -> Run:
+    """The run in a folder, or a sweep's winner. Of several seeds it is the best on dev."""
+    runs = runs_in(folder / WINNER if (folder / RECORD).exists() else folder)
+    return max(runs, key=lambda run: run.metrics["dev"]["weighted_f1"])

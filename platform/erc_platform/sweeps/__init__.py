@@ -1,1 +1,0 @@
-"""Sweeps: their folders, and the search that fills them."""

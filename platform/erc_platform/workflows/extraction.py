@@ -1,0 +1,123 @@
+"""Checks that a corpus can feed a recipe's features, and brings the store up to date with them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from erc_platform import progress
+from erc_platform.corpora.manifest import MEDIA, Manifest
+from erc_platform.corpora.survey import require_media, require_text, require_tracks
+from erc_platform.extractors.inference.runtime import Precision, best_precision
+from erc_platform.features.coverage import Coverage
+from erc_platform.features.gallery import gallery_jobs
+from erc_platform.features.graph import FeatureGraph, FeatureTask
+from erc_platform.features.store import Store
+from erc_platform.hardware.gpu import local_device
+from erc_platform.io.media import Segment
+from erc_platform.recipe import Recipe, dump_recipe
+from erc_platform.reports.tables import coverage_table, work_table
+from erc_platform.results import Block
+from erc_platform.training.encoder_job import EncoderJob
+from erc_platform.workflows.checks import capacity, check_nodes, check_store
+from erc_platform.workflows.corpus_fit import without
+from erc_platform.workflows.finetune import encoder_jobs, train_encoder
+
+
+class Extraction:
+    """Making one checks the input and plans the work. Nothing is computed until `build_artifacts` or `run`."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        corpus: Manifest,
+        store: Store,
+        only: Sequence[str] = (),
+        limit: int | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        check_store(store)
+        self.recipe, self.corpus, self.store, self.dry_run = recipe, corpus, store, dry_run
+        self.graph = graph = FeatureGraph(recipe.features, only or recipe.inputs.names())
+        for medium in (media := graph.reads(MEDIA)):
+            require_media(corpus, medium)
+        if graph.reads(["text"]):
+            require_text(corpus, without(recipe, corpus, "text"))
+        self.manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media)
+        """The part of the corpus to extract, with its digests."""
+        for medium in media:
+            require_tracks(self.manifest, medium, without(recipe, corpus, medium))
+        if recipe.compute.gpus and not dry_run:
+            capacity(recipe.compute)
+        graph.locate_models()
+        graph.unbuilt = {**encoder_jobs(recipe, graph, corpus), **gallery_jobs(graph, self.manifest)}
+        self.computed = Counter[str]()
+        """By feature, the rows that have been computed so far."""
+        self._coverages: list[Coverage] | None = None
+        self._plan()
+
+    @cached_property
+    def _hardware_precision(self) -> Precision:
+        return best_precision(local_device()) if self.dry_run else capacity(self.recipe.compute).precision()
+
+    def _plan(self) -> None:
+        chosen = self.recipe.compute.precision
+        precision = (lambda: self._hardware_precision) if chosen == "auto" else chosen
+        self.graph.plan(self.manifest.dialogues, self.store, precision)
+
+    def build_artifacts(self, quick_only: bool = False) -> None:
+        """Makes the Weights that features wait for, and adds those features' tasks."""
+        if artifacts := [each for each in self.graph.unbuilt.values() if each.is_quick or not quick_only]:
+            for artifact in artifacts:
+                if not self.store.weights(artifact.folder):
+                    artifact.build(self.store, self)
+            self._plan()
+
+    def train_encoder(self, job: EncoderJob) -> None:
+        train_encoder(job, self.store, self.recipe.compute)
+
+    def compute_features(self) -> None:
+        """An earlier recipe, or another job, may have done some of the work since it was planned."""
+        self.store.check_writable()
+        left = [FeatureTask(t.spec, self.store.missing(t.spec, t.todo)) for t in self.graph.tasks.values()]
+        if work := [task for task in left if task.todo]:
+            check_nodes(self.store, self.recipe.compute, _files_read(work))
+        for task in left:
+            self.store.create(task.spec)
+            self.store.make_current(task.spec, self.manifest.dialogues)
+        if work:
+            from erc_platform.distributed.extract import run_tasks
+
+            run_tasks(work, self.store, lambda: capacity(self.recipe.compute))
+            self.computed.update({task.spec.name: sum(map(len, task.todo)) for task in work})
+
+    def run(self) -> list[Coverage]:
+        """Computes what is missing, and counts each feature's rows by status. A second call does neither again."""
+        if self._coverages is None:
+            self.compute_features()
+            self._coverages = [Coverage.of(task.spec, self.manifest, self.store) for task in self.graph.tasks.values()]
+            for coverage in self._coverages:
+                for reason, count in coverage.cuts().items():
+                    where = f"{count} of {coverage.counts.total()} rows"
+                    progress.note(f"Not read to the end in {where}: {coverage.spec.name}: {reason}")
+        return self._coverages
+
+    def work_to_do(self) -> Iterator[Block]:
+        yield dump_recipe(self.recipe)
+        yield work_table(self.graph.tasks.values(), self.manifest)
+        for name, artifact in self.graph.unbuilt.items():
+            yield f"Still to do for {name}: {artifact.task}, then extract every dialogue"
+
+    def work_done(self) -> Block:
+        return coverage_table(self.run(), self.computed, self.store.uri)
+
+
+def _files_read(tasks: Sequence[FeatureTask]) -> list[str]:
+    """The models and files that are named by a path, and one clip of each folder, up to a few dozen."""
+    files = [str(model.path) for task in tasks for model in task.spec.models.values() if model.is_named_by_path]
+    files += [file for task in tasks for file in task.spec.extractor.files()]
+    inputs = (value for task in tasks for d in task.todo for u in d for value in task.spec.inputs(u).values())
+    clips = {value.path.rpartition("/")[0]: value.path for value in inputs if isinstance(value, Segment)}
+    return [*files, *list(clips.values())[:: len(clips) // 50 + 1]]
