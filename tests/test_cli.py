@@ -3,11 +3,12 @@
 import re
 import shutil
 import sys
+from importlib.metadata import version
 
 import pandas as pd
 import pytest
 import tiny
-from support import ROOT, erc, refusal, run
+from support import ERC, ROOT, erc, refusal, run
 
 from erc_platform.corpora import load_corpus
 from erc_platform.distributed import capacity
@@ -180,3 +181,18 @@ def test_a_folder_never_mixes_results(corpus, recipe_file, manifest, filled_stor
 
     tiny.trained(tiny.recipe(recipe_file, *tiny.TEXT_ONLY, "train.epochs=1"), manifest, filled_store, single / "seed-0")
     assert "runs by seed with other settings" in refusal("report", single, "--out", tmp_path / "report.md")
+
+
+def test_the_version_the_recipes_and_a_whole_line_on_each_command():
+    assert erc("--version").stdout == f"erc-platform {version('erc-platform')}\n"
+    listed = erc("recipes").stdout
+    assert all(re.search(rf"^ {name} +\S", listed, re.MULTILINE) for name in ("ssean", "best-small", "m2er-table4"))
+    lines = run(*ERC, "--help", env={"COLUMNS": "80"}).partition("Commands:\n")[2].splitlines()
+    assert len(lines) == 13 and all(line.endswith(".") and not line.endswith("...") for line in lines)
+
+
+def test_a_small_job_trains_without_importing_ray_and_logs_few_lines(corpus, recipe_file, filled_store):
+    code = "import sys; from erc_platform.cli import app; app(standalone_mode=False); assert 'ray' not in sys.modules"
+    words = ["train", recipe_file, "--data", corpus, "--store", filled_store.uri, "train.epochs=20", *tiny.TEXT_ONLY]
+    lines = [line for line in run(sys.executable, "-c", code, *words).splitlines() if " epochs, " in line]
+    assert len(lines) < 5 and lines[-1].startswith("Training: 20/20 epochs, loss ")

@@ -131,6 +131,9 @@ def test_the_contact_sheet_shows_boxes_and_coverage(setting, recipe_file, browse
     assert page.locator("figure .note").all_text_contents() == ["<script>1</script>"] * 2
     assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [960] * 2
 
+    page.locator("#failures").check()
+    assert page.locator("figure:visible").count() == 0 and "recurrence" in page.locator("dt").all_text_contents()
+
     assert erc(*command, "--out", tmp_path / "sheet.png", "--clips", 1).exit_code == 0
     sheet = cv2.imread(str(tmp_path / "sheet.png"))
     green, red = ((sheet == colour).all(axis=-1).nonzero()[1] % 320 for colour in ((60, 230, 60), (60, 60, 240)))
@@ -150,3 +153,29 @@ def test_rows_that_were_computed_before_the_gallery_count_as_computed_now(settin
     )
     output = erc("extract", recipe_file, "--data", folder / "scene.parquet", "--store", store.uri, *words).stdout
     assert next(line.split()[5] for line in output.splitlines() if line.split()[:1] == ["faces"]) == "3"
+
+
+def test_the_contact_sheet_filters_to_the_clips_with_no_chosen_face(
+    recipe_file, corpus, filled_store, browser, tmp_path
+):
+    erc("faces", recipe_file, "--data", corpus, "--store", filled_store.uri, "--out", tmp_path / "sheet.html")
+    (page := browser.new_page()).goto((tmp_path / "sheet.html").as_uri())
+    assert page.locator("figure:visible").count() == 30
+    page.get_by_label("Show only the 2 with no chosen face").check()
+    assert [title[:9] for title in page.locator("figure:visible strong").all_text_contents()] == [
+        "train_1/1",
+        "train_2/0",
+    ]
+
+
+def test_an_export_holds_the_gallery_only_if_asked(setting, scene, tmp_path):
+    source = table(tmp_path / "in.csv", scene, ["Monica", "Rachel"])
+    for name, options in (("plain", []), ("faces", ["--with-faces"])):
+        erc("export", setting[1] / "run", "--out", tmp_path / name, *options)
+        holders = [
+            file for file in (tmp_path / name).rglob("*") if file.is_file() and b"monica" in file.read_bytes().lower()
+        ]
+        assert bool(holders) == bool(options)
+    assert "has no gallery" in refusal("predict", tmp_path / "plain", source, "--gallery", "run")
+    assert len(Predictor.load(tmp_path / "plain", "cpu").predict(source)) == 2
+    assert_stored(tmp_path / "faces", Predictor.load(tmp_path / "faces", "cpu").predict(source).to_pandas())

@@ -1,6 +1,7 @@
 """The search, its folder and its page, without Ray, on a made-up landscape of scores."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 from support import refusal
@@ -112,8 +113,9 @@ def test_the_page_sorts_draws_and_keeps_text_as_text(tmp_path, browser):
     assert column(1) == [str(trial.number) for trial in sweep.ranked()]
     page.get_by_role("button", name="train.learning_rate").click()
     assert list(map(float, column(3))) == sorted(t.settings["train.learning_rate"] for t in sweep.trials.values())
-    drawn = {"#parallel .js-line": 11, "#curves .js-line": 11, "#slices .point": 44, "#importance .point": 4, "img": 0}
+    drawn = {"#parallel .js-line": 11, "#curves .js-line": 11, "#slices .point": 44, "#importance .point": 0, "img": 0}
     assert {selector: page.locator(selector).count() for selector in drawn} == drawn
+    assert "it needs 40 scored trials" in page.content()
     assert page.locator("#failures .cause").all_text_contents() == [odd]
     assert odd in page.locator("#parallel .annotation-text").all_text_contents()
 
@@ -124,3 +126,16 @@ def test_the_page_sorts_draws_and_keeps_text_as_text(tmp_path, browser):
         page.clock.fast_forward(20_000)
     assert page.locator("#progress").text_content() == "14 of 14" and column(3) == sorted(column(3), key=float)
     assert problems == []
+
+
+def test_the_page_shows_importance_with_enough_trials_and_says_when_tuning_gained_nothing(tmp_path, browser):
+    def opened(recipe, sweep, *dev_scores):
+        winners = [SimpleNamespace(metrics={"dev": {"weighted_f1": score}}) for score in dev_scores]
+        (page := browser.new_page()).set_content(as_sweep_page(recipe, sweep, False, winners))
+        return page.locator("#importance .point").count(), page.locator("#verdict").all_text_contents()
+
+    better = swept(tmp_path / "a", "search.trials=30")
+    assert opened(*better, 0.7, 0.68) == (3, [])
+    assert "gained nothing that repeats" in opened(*better, 0.7, 0.55)[1][0]
+    already_best = swept(tmp_path / "b", "search.trials=4", "train.learning_rate=1e-3", "train.focal_gamma=4")
+    assert opened(*already_best) == (0, ["Tuning gained nothing: no trial beat the recipe's own setting on dev."])

@@ -10,10 +10,10 @@ import re
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 API = re.compile(r"/api/models/(?P<repo>[^/]+/[^/]+)(?:/(?P<view>revision|tree)/(?P<revision>[^/]+))?")
-RESOLVE = re.compile(r"/(?P<repo>[^/]+/[^/]+)/resolve/(?P<revision>[^/]+)/(?P<file>[^/]+)")
+RESOLVE = re.compile(r"/(?P<repo>[^/]+/[^/]+)/resolve/(?P<revision>[^/]+)/(?P<file>.+)")
 
 
 def tag(file):
@@ -22,7 +22,7 @@ def tag(file):
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        path = urlsplit(self.path).path
+        path = unquote(urlsplit(self.path).path)
         if path.startswith("/files/"):
             return self.send_file(Path(self.server.catalogue["files"], Path(path).name), {})
         asked = API.fullmatch(path) or RESOLVE.fullmatch(path)
@@ -33,9 +33,9 @@ class Hub(BaseHTTPRequestHandler):
             return self.send_file(Path(folder, asked["file"]), {"X-Repo-Commit": revision})
         if self.fails_once("refused"):
             return self.send_error(403)
-        files = sorted(Path(folder).iterdir())
-        tree = [{"type": "file", "path": file.name, "size": file.stat().st_size, "oid": tag(file)} for file in files]
-        about = {"id": asked["repo"], "sha": revision, "siblings": [{"rfilename": file.name} for file in files]}
+        files = {f.relative_to(folder).as_posix(): f for f in sorted(Path(folder).rglob("*")) if f.is_file()}
+        tree = [{"type": "file", "path": name, "size": f.stat().st_size, "oid": tag(f)} for name, f in files.items()]
+        about = {"id": asked["repo"], "sha": revision, "siblings": [{"rfilename": name} for name in files]}
         body = json.dumps(tree if asked["view"] == "tree" else about).encode()
         self.begin({"Content-Type": "application/json", "Content-Length": len(body)})
         return self.wfile.write(body)
@@ -80,8 +80,13 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+def hub_server(address, port, catalogue):
+    server = ThreadingHTTPServer((address, port), Hub)
+    server.catalogue, server.failed = catalogue, set()
+    return server
+
+
 if __name__ == "__main__":
-    server = ThreadingHTTPServer((sys.argv[1], int(sys.argv[2])), Hub)
-    server.catalogue, server.failed = json.loads(Path(sys.argv[3]).read_bytes()), set()
+    server = hub_server(sys.argv[1], int(sys.argv[2]), json.loads(Path(sys.argv[3]).read_bytes()))
     print("Serving", flush=True)
     server.serve_forever()

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hosts import require_namespaces
 from launcher import launched
+from support import ROOT
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest_file import write_manifest
@@ -62,6 +63,16 @@ def test_with_a_working_dir_both_packages_are_the_submitted_ones_on_every_node(s
     submit("--working-dir", ".", "--", *job)
     expected = [f"ran-{package}-host{number}" for package in ("erc_models", "erc_platform") for number in (10, 11)]
     assert sorted(file.name for file in folder.glob("ran-*")) == expected
+
+
+def test_a_plug_ins_file_that_only_the_head_has_serves_every_node(site):
+    example = ROOT / "examples" / "plugin" / "src" / "erc_example" / "word_counts.py"
+    (file := site.head.home / "counts.py").write_text(
+        example.read_text().replace("\nclass ", "\n@erc.register\nclass ")
+    )
+    words = ["m2er-text", "--plugin", file, "features.text={kind: word_counts}", "inputs.text=text", "train.epochs=2"]
+    output = site.submit("--", "jobs/train.py", *words, "--workers", 2, "--out", site.folder / "plugged")
+    assert "Extracted on 2 nodes" in output and (site.folder / "plugged" / "metrics.json").exists()
 
 
 def test_a_store_that_one_node_cannot_see_is_refused_at_the_start(site):

@@ -24,6 +24,7 @@ from erc_platform.runs.run import Run, runs_in
 from erc_platform.runs.search import value_at
 from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import load_split
+from erc_platform.workflows import launch
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
 
@@ -81,8 +82,16 @@ def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_fi
     assert stamps(tmp_path) == before
 
 
-def test_seeds_go_in_their_own_folders(data, tmp_path):
+def test_a_run_is_the_same_in_this_process_on_ray_train_and_beside_other_seeds(data, tmp_path, monkeypatch):
+    settings = [*data, *tiny.M2ER, "compute.threads=1", "--out"]
+    erc("train", *settings, tmp_path / "here")
+    with monkeypatch.context() as patch:
+        patch.setattr(launch, "_has_cluster", lambda: True)
+        erc("train", *settings, tmp_path / "ray")
     result = erc("train", *data, "--out", tmp_path, "--seeds", 2, *tiny.M2ER)
+    assert "(up to 2 on cpu)" in result.stderr
+    here, *others = (load_file(tmp_path / name / "model.safetensors") for name in ("here", "ray", "seed-0"))
+    torch.testing.assert_close(others, [here, here], rtol=0, atol=0)
     first, second = (Run.load(tmp_path / f"seed-{n}") for n in (0, 1))
     assert (first.recipe.train.seed, second.recipe.train.seed) == (0, 1) and "mean +/- deviation" in result.stdout
     assert first.record["history"] != second.record["history"]

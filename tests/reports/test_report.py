@@ -90,6 +90,18 @@ def test_systems_on_other_rows_are_shown_and_not_paired(systems, tmp_path):
     assert "not comparable" in text and "Paired test" not in text and text.count("seed-0)") > 1
 
 
+def test_it_shows_the_settings_that_differ_and_the_rows_of_each_class(systems, tmp_path):
+    other = made_up.write_system(tmp_path / "other", 1, seeds=1, overrides=["train.focal_gamma=2", "compute.actors=3"])
+    sections = dict(
+        part.split("\n", 1) for part in report(tmp_path, ".md", systems[0], other).read_text().split("## ")[1:]
+    )
+    assert sections["Settings that differ"].split("\n")[3:5] == ["| train.focal_gamma | 0.0 | 2.0 |", ""]
+    counts = predictions(other)[0].label.value_counts()[made_up.LABELS]
+    assert f"| Rows in test | {' | '.join(map(str, counts))} |" in sections["F1 by class"]
+    header = sections["Emotion shifts"].split("\n")[1].strip("|").split("|")
+    assert len(set(header)) == len(header) == 7 and "Micro" not in "".join(sections.values())
+
+
 def test_a_few_dialogues_get_no_interval_and_no_test(tmp_path):
     folders = [made_up.write_system(tmp_path / f"skill{n}", n, seeds=1, dialogues=2) for n in (0, 9)]
     table = pd.read_csv(report(tmp_path, ".csv", *folders))

@@ -26,7 +26,7 @@ ALWAYS_HASHED = {
     "FaceFrames": "size",
     "Faces": "crop detector embedder every max_crops max_seconds size margin detect_size threshold",
     "Knowledge": _ENCODER,
-    "Precomputed": "column content shape",
+    "Precomputed": "path column content shape",
     "SpeakerFaces": "threshold max_crops",
     "Spectrogram": "pre_emphasis window_ms hop_ms size max_seconds",
     "Text": f"{_ENCODER} context",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -105,4 +106,5 @@ class Tracker:
             raise
         except Exception as error:
             cause = str(error).strip().partition("\n")[0].rstrip(".")
-            raise UserError(f"--mlflow {self.uri.rpartition('@')[2]}: {cause}. {remedy}") from error
+            message = f"--mlflow {self.uri}: {cause}. {remedy}"
+            raise UserError(re.sub(r"://[^/@\s]*@", "://", message)) from error  # Without a password in the URI.
