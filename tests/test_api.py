@@ -37,7 +37,7 @@ def test_importing_it_loads_nothing_heavy_and_every_name_is_documented():
 def test_a_frame_or_an_arrow_table_reads_as_its_csv_file_does(manifest, tmp_path):
     frame = manifest.to_pandas().assign(start=0.25, end=0.5)
     frame["utterance_id"] = frame.utterance_id.astype(int)
-    frame.loc[3, "label"] = None
+    frame["label"] = [None, *["joy", "anger"] * 14, "joy"]
     frame.to_csv("table.csv", index=False)
     expected = erc.load_corpus("table.csv").dialogues
     odd = frame.assign(
