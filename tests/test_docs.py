@@ -1,4 +1,4 @@
-"""The manual's commands, snippets and links. Tiny random models stand in for the real ones, so no score means anything."""
+"""The manual's commands, snippets and links. A tiny random model stands in for the real one."""
 
 import inspect
 import re

@@ -27,7 +27,7 @@ def check_format(found: object, supported: int, source: object) -> None:
 
 @contextmanager
 def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
-    """Words a failure to load pretrained models. Each library has its own exceptions for a wrong or damaged file."""
+    """Explains a failure to load a model. Each library has its own exceptions for a wrong or damaged file."""
     try:
         yield
     except Exception as error:
@@ -46,7 +46,7 @@ def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On a GPU. torch's allocator, cuBLAS and cuDNN each word it in their own way."""
+    """On a GPU. torch's allocator, cuBLAS and cuDNN each have their own message."""
     return any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
 
 

@@ -13,7 +13,7 @@ from erc_platform.io.digests import digest
 from erc_platform.pretrained.weights import DISTINCTIVE_WORDS
 
 DRAWS = 20
-"""A draw that cannot be mended to give each split its labels is followed by others, up to so many."""
+"""A draw that cannot be mended to give each split its labels is followed by others, up to this many."""
 FEWEST_SCRIPTS = 10
 """A corpus of recordings with fewer distinct texts acts out fixed lines, and its dialogues are no duplicates."""
 

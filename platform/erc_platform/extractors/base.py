@@ -28,7 +28,7 @@ VECTOR = pa.list_(pa.float32())
 SEQUENCE = pa.list_(VECTOR)
 
 LOOKAHEAD = 4
-"""Turns that each reader may be ahead."""
+"""How many turns each reader thread may read ahead of the network."""
 
 T = TypeVar("T")
 
@@ -104,11 +104,11 @@ class Extractor(BaseModel):
     uses_gpu: ClassVar[bool] = True
     uses_bf16: ClassVar[bool] = True
     batch_sizes: ClassVar[tuple[int, int]] = (16, 128)
-    """Items to a forward pass, on a CPU and at most on a GPU."""
+    """The batch size on a CPU, and the largest batch size on a GPU."""
     gpu_item_bytes: ClassVar[float] = 30e6
     """The GPU memory that each item of a batch takes: a quarter more than the default model's tensors in fp32."""
     shard_rows: ClassVar[int] = 32
-    """Utterances that a CPU actor takes at a time: some seconds' work, which is all that a crash loses."""
+    """How many utterances a CPU actor takes at a time. A crash loses only that much work."""
 
     @model_validator(mode="after")
     def _version_exists(self) -> Self:
@@ -131,7 +131,7 @@ class Extractor(BaseModel):
         return tuple(name for name in self.reads if name in MEDIA)
 
     def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
-        """With the settings filled in whose defaults depend on its models, or on the extractor that it reads."""
+        """A copy with the settings filled in that depend on its models, or on the extractor that it reads."""
         return self
 
     def fingerprinted(self) -> dict[str, Any]:

@@ -27,11 +27,11 @@ from erc_platform.io.records import write_record
 from erc_platform.pretrained import weights
 
 FEWEST_TURNS, FEWEST_DIALOGUES = 3, 2
-"""A name like "Waiter" is another person in each dialogue, so one dialogue gives nobody a place."""
+"""A name like "Waiter" is another person in each dialogue, so a name must occur in several."""
 
 
 def cast_digest(dialogue: Dialogue) -> str:
-    """Knows a dialogue of a corpus again, by who speaks in which recording, under any ids and paths."""
+    """Identifies a dialogue by who speaks in which recording, whatever its ids and paths."""
     return digest(sorted({(name_key(u.speaker), u.video_digest or "") for u in dialogue}))[:16]
 
 

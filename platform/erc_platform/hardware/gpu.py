@@ -128,7 +128,7 @@ def release_cache(device: str) -> None:
 def use_prebuilt_kernels() -> None:
     """Turns off the kernels that are compiled while a network runs.
 
-    torch sends some products to Triton, which needs gcc and Python's headers. The models here avoid such products,
+    torch sends outer products to Triton, which needs gcc and Python's headers. The models here avoid outer products,
     but pretrained networks have them too, as in rotary positions. cuDNN compiles its attention again for each shape of
     batch, which takes longer than several training steps, and nearly every batch of text has a shape of its own.
     """

@@ -42,7 +42,7 @@ def file_digests(paths: Iterable[L]) -> dict[L, str]:
         return {}
 
     digests: dict[L, str] = {}
-    # The memo only saves time, so a read-only or busy cache is no error.
+    # The cache only saves time, so it is no error if it is read-only or busy.
     with suppress(OSError, sqlite3.Error), closing(_memo()) as memo:
         for path, stamp in stamps.items():
             for (known,) in memo.execute("SELECT digest FROM files WHERE stamp = ?", (stamp,)):

@@ -18,7 +18,7 @@ from pyarrow import fs
 from erc_platform.errors import UserError
 
 BUCKET_THREADS = 32
-"""Requests to a bucket mostly wait, so many go at once."""
+"""Requests to a bucket are bound by latency, so many are sent at once."""
 
 
 def is_uri(location: object) -> bool:
@@ -34,7 +34,7 @@ def _bucket(root: str) -> fs.FileSystem:
 
 
 def file_system(location: str) -> tuple[fs.FileSystem, str]:
-    """And the path within it. What follows a bucket's name is a key, in which `?`, `#` and `%` mean nothing."""
+    """The file system, and the path within it. In a bucket's key, `?`, `#` and `%` are ordinary characters."""
     scheme, _, rest = location.partition("://")
     if not is_uri(location) or scheme == "file":
         return fs.LocalFileSystem(), rest or str(Path(location).expanduser().absolute())
@@ -45,7 +45,7 @@ def file_system(location: str) -> tuple[fs.FileSystem, str]:
 
 @contextmanager
 def reaching(location: object) -> Iterator[None]:
-    """Words a bucket's refusal, or its silence."""
+    """Turns a bucket's error or timeout into a `UserError`."""
     try:
         yield
     except OSError as error:

@@ -32,7 +32,7 @@ def _lines(dialogue: Dialogue) -> list[tuple[str, int]]:
 
 
 def seen_in(manifest: Manifest) -> dict[str, str]:
-    """By dialogue id, the digests of its lines: enough to know it again, without passing on the corpus's text."""
+    """By dialogue id, the digests of its lines: enough to recognise it, without storing the corpus's text."""
     return {d[0].dialogue_id: " ".join(line for line, _ in _lines(d)) for d in manifest.dialogues}
 
 
@@ -56,7 +56,7 @@ class Weights:
     def require_unseen(self, manifest: Manifest, key: str) -> None:
         """Refuse a corpus whose dev or test dialogues these were trained on, or whose test ones chose their epoch."""
         for role, verb, splits in (("train", "trained", ("dev", "test")), ("dev", "chosen", ("test",))):
-            # What a corpus repeats across its own splits is the same for every system, and no fault of the Weights.
+            # Lines that the corpus itself has in several splits are allowed, as in published results.
             own = set(seen_in(manifest.split(role)).values())
             others = {name: lines for name, lines in self.record["seen"][role].items() if lines not in own}
             held_out = [dialogue for dialogue in manifest.dialogues if dialogue[0].split in splits]

@@ -54,7 +54,7 @@ class Schedule(Section):
 
 class Training(Schedule):
     batch_size: PositiveInt = 64
-    """Dialogues to an update, over all workers."""
+    """Dialogues per update, over all workers."""
     seed: Seed = 0
 
 
@@ -64,7 +64,7 @@ class FineTuning(Schedule):
     weight_decay: NonNegativeFloat = 0.01
     head_learning_rate: PositiveFloat = 5e-4
     batch_tokens: PositiveInt = 700
-    """About so many tokens to an update, over all workers."""
+    """The approximate number of tokens per update, over all workers."""
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.08
     """The share of training over which the rates rise; they then fall linearly to zero."""
     frozen_layers: NonNegativeInt = 0
@@ -90,7 +90,7 @@ class Compute(Section):
     checkpoint_seconds: PositiveFloat = 120
     """Between the checkpoints within a long epoch."""
     batch_size: PositiveInt | None = None
-    """Items to an extractor's forward pass."""
+    """The batch size of extraction."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
 

@@ -60,7 +60,7 @@ class Search(Section):
     min_epochs: PositiveInt | None = None
     """ASHA's first rung; by default a tenth of train.epochs, and at least 3."""
     seeds: PositiveInt = 3
-    """The winner is trained again with so many."""
+    """The winner is trained again with this many."""
 
     @field_validator("space", mode="before")
     @classmethod

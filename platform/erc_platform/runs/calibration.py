@@ -1,4 +1,4 @@
-"""Temperature scaling: one number, fitted on dev, that makes a model as sure as it is right. It changes no label."""
+"""Temperature scaling: one number, fitted on dev, that matches confidence to accuracy. It changes no label."""
 
 from __future__ import annotations
 

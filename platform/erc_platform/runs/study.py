@@ -79,7 +79,7 @@ def load_study(
     corpus: str = "",
     values: Sequence[tuple[str, Any]] = (),
 ) -> tuple[Study, dict[str, Recipe]]:
-    """A built-in study's name or a YAML file, and each row's recipe. `small` takes built-in recipes' -small twins."""
+    """A built-in study's name or a YAML file, and each row's recipe. `small` takes built-in recipes' -small forms."""
     path = BUILT_IN.get(source.lower(), Path(source).expanduser())
     if not path.is_file():
         raise UserError(f"{source} is neither a study file nor a built-in study ({', '.join(BUILT_IN)}).")
@@ -97,7 +97,7 @@ def load_study(
     recipes = {}
     for row in study.rows:
         if row.recipe:
-            name = twin if small and (twin := f"{row.recipe.lower()}-small") in RECIPES else row.recipe
+            name = smaller if small and (smaller := f"{row.recipe.lower()}-small") in RECIPES else row.recipe
             try:
                 file = name if name.lower() in RECIPES else str(find_recipe(name, path.parent))
                 recipes[row.name] = load_recipe(file, overrides, [*shared, *row.set.items(), *values])

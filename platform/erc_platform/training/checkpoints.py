@@ -20,7 +20,7 @@ WHOLE = "whole"
 """An empty file, written last."""
 PREFIX = "after-"
 WORK_PER_SAVE = 10
-"""Training goes on for at least so many times as long as the last checkpoint took to write."""
+"""Training goes on for at least this many times as long as the last checkpoint took to write."""
 
 
 class Checkpoints:

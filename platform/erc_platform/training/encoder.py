@@ -27,7 +27,7 @@ AVERAGE_EVERY = 10
 """Steps between the snapshots that are averaged."""
 EVALUATION_PASSAGES = 4
 RECALL_ROWS = 500
-"""About so many train rows are scored after each epoch, to show how far the encoder has memorised them."""
+"""About this many train rows are scored after each epoch, to show how far the encoder has memorised them."""
 
 
 def _tokens(passage: Batch) -> int:

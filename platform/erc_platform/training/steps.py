@@ -23,7 +23,7 @@ TOO_LARGE = (
 
 
 class MicroBatcher:
-    """Halves the dialogues of a forward pass whenever a GPU runs out of memory. An update still has them all."""
+    """Splits a batch into smaller forward passes when a GPU runs out of memory. Their gradients are accumulated."""
 
     most = sys.maxsize
 

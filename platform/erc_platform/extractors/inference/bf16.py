@@ -7,14 +7,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-PRODUCTS = (nn.Linear, nn.Conv2d, nn.Conv3d)
+AUTOCAST_LAYERS = (nn.Linear, nn.Conv2d, nn.Conv3d)
 """The layers that autocast runs in bf16. Norms and embeddings stay in fp32."""
 COLOURS = 3
 
 
 def convert(network: nn.Module) -> None:
-    """All but the layer that reads the pixels. Rounding those would move VGG16's features ten times as far."""
-    for layer in (module for module in network.modules() if type(module) in PRODUCTS):
+    """Converts all but the first layer. Rounding the pixels would make VGG16's error ten times as large."""
+    for layer in (module for module in network.modules() if type(module) in AUTOCAST_LAYERS):
         if getattr(layer, "in_channels", None) == COLOURS:
             layer.forward = _in_fp32(layer.forward)
             continue

@@ -1,4 +1,4 @@
-"""VGG16's convolutions on bytes. A CPU with bf16 instructions multiplies those twice as fast again."""
+"""VGG16's convolutions in int8, which a CPU with bf16 instructions runs twice as fast as in bf16."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 MEASURED = ("vgg16", "tv_in1k")
-"""The weights whose features are known to keep their cosine with fp32. All others stay in bf16."""
+"""The only weights whose int8 features have been compared with fp32. All others stay in bf16."""
 FEWEST_CHANNELS = 128
-"""The layers before these lose the most by rounding, and gain the least."""
+"""Layers with fewer channels lose the most accuracy from quantisation, and gain the least speed."""
 LEVELS = 126
-"""On each side of zero, with one to spare for `_rounded`."""
+"""Quantisation levels on each side of zero. One more is kept free for `_rounded`."""
 UNIT_STEPS = torch.tensor(2.0**23)
-"""From here on a float counts in ones, so a sum with it has the other term, rounded, in its lowest bits."""
+"""Floats from here on are 1 apart, so adding this rounds a value and leaves it in the lowest bits."""
 
 
 def quantize(network: nn.Module) -> None:
@@ -27,7 +27,7 @@ def quantize(network: nn.Module) -> None:
 
 
 class Int8Convolution(nn.Module):
-    """A convolution and the ReLU after it, in bf16 [B, C, H, W], of an input that is nowhere negative."""
+    """A convolution and the ReLU after it, in bf16 [B, C, H, W], for a non-negative input."""
 
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class Int8Convolution(nn.Module):
         return torch.cat([self._convolved(one) for one in maps.bfloat16().split(1)])
 
     def _convolved(self, maps: Tensor) -> Tensor:
-        # Such floats are in the order of their bits, among which the largest is found much sooner.
+        # Non-negative floats sort like their bits, and the maximum of integers is much faster to find.
         step = max(float(maps.view(torch.int16).amax().view(torch.bfloat16)), 1e-12) / 255
         levels = torch.add(UNIT_STEPS, maps.float(), alpha=1 / step).view(torch.int32).to(torch.uint8)
         given = (levels, step, 0, self.filters, self.scales, self.zeros, self.bias, *self.shape)
@@ -51,7 +51,7 @@ class Int8Convolution(nn.Module):
 
 
 def _rounded(weight: Tensor) -> Tensor:
-    """So that each 3x3 filter keeps its sum, to the nearest whole. Neighbouring inputs are alike, so errors cancel."""
+    """Rounds so that each 3x3 filter keeps its sum. Neighbouring inputs are similar, so the errors then cancel."""
     taps = weight.flatten(2)
     nearest = taps.round()
     lost = (taps - nearest).sum(dim=2, keepdim=True).round()

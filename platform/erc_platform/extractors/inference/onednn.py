@@ -1,4 +1,4 @@
-"""Runs a network's products on an x86 CPU through oneDNN, with their weights already in its blocked layout.
+"""Runs linear layers and convolutions on an x86 CPU through oneDNN, with weights prepacked in its blocked layout.
 
 A plain call copies the weight into that layout each time. In fp32 a plain linear layer goes to MKL instead, which on
 AMD's cores has less than half the speed.
@@ -17,12 +17,12 @@ from erc_models.kernels import HAS_ONEDNN
 
 Step = Callable[[Tensor], Tensor]
 onednn = torch.ops.mkldnn
-Then = tuple[str, list[float], str]
-"""What oneDNN does to a product's results: a function's name, its settings and its variant."""
+PostOp = tuple[str, list[float], str]
+"""An activation that oneDNN fuses into a layer: its name, its parameters and its algorithm."""
 USUAL_ROWS = 256
-"""oneDNN chooses a matrix's layout for so many, and takes any number."""
+"""The batch size that oneDNN optimises a weight's layout for. Any other size works too."""
 TESTED_TORCH = ("2.14",)
-"""The operators here and in `byte_vgg` are private, and may change in any other version."""
+"""The operators here and in `int8_vgg` are private, and may change in any other version."""
 
 
 def is_supported() -> bool:
@@ -34,7 +34,7 @@ def pack(network: nn.Module) -> None:
     """The layers keep their weights too, since some networks read them directly."""
     for module in network.modules():
         if _packable(module):
-            module.forward = _product(module, None)
+            module.forward = _packed_layer(module, None)
         elif type(module) is nn.Sequential:
             module.forward = _fused(list(module))  # type: ignore[method-assign]
 
@@ -49,31 +49,31 @@ def _packable(layer: nn.Module) -> bool:
 
 
 def _fused(layers: Sequence[nn.Module]) -> Step:
-    """A rectifier is applied as its product's results are written, and not in a pass of its own."""
+    """Fuses each ReLU into the layer before it, which saves a pass over the activations."""
     steps: list[Step] = []
     for before, layer in zip([None, *layers], layers, strict=False):
         if before is not None and _packable(before) and type(layer) in (nn.ReLU, nn.LeakyReLU):
-            steps[-1] = _product(before, layer)
+            steps[-1] = _packed_layer(before, layer)
         else:
             steps.append(layer)
     return lambda x: reduce(lambda value, step: step(value), steps, x)
 
 
-def _product(layer: nn.Module, rectifier: nn.Module | None) -> Step:
+def _packed_layer(layer: nn.Module, activation: nn.Module | None) -> Step:
     """Packs the weight at the first call, so that a layer that is never called takes no memory."""
-    then: Then = ("relu" if rectifier else "none", [], "")
-    if isinstance(rectifier, nn.LeakyReLU):
-        then = ("leaky_relu", [rectifier.negative_slope], "")
-    return _convolution(layer, then) if isinstance(layer, nn.Conv2d) else _linear(layer, then)
+    post_op: PostOp = ("relu" if activation else "none", [], "")
+    if isinstance(activation, nn.LeakyReLU):
+        post_op = ("leaky_relu", [activation.negative_slope], "")
+    return _convolution(layer, post_op) if isinstance(layer, nn.Conv2d) else _linear(layer, post_op)
 
 
-def _linear(layer: Any, then: Then) -> Step:
+def _linear(layer: Any, post_op: PostOp) -> Step:
     matrix = cache(lambda: onednn._reorder_linear_weight(layer.weight.movedim(1, -1).flatten(1), USUAL_ROWS))
-    return lambda x: onednn._linear_pointwise(x.to(layer.weight.dtype), matrix(), layer.bias, *then)
+    return lambda x: onednn._linear_pointwise(x.to(layer.weight.dtype), matrix(), layer.bias, *post_op)
 
 
-def _convolution(layer: nn.Conv2d, then: Then) -> Step:
-    settings, linear = (layer.padding, layer.stride, layer.dilation, layer.groups), _linear(layer, then)
+def _convolution(layer: nn.Conv2d, post_op: PostOp) -> Step:
+    settings, linear = (layer.padding, layer.stride, layer.dilation, layer.groups), _linear(layer, post_op)
     filters = lru_cache(1)(lambda *size: onednn._reorder_convolution_weight(layer.weight, *settings, [1, *size]))
 
     def convolve(x: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ def _convolution(layer: nn.Conv2d, then: Then) -> Step:
         if x.shape[2:] == layer.kernel_size and layer.padding == (0, 0) and layer.groups == 1:
             return linear(x.movedim(1, -1).flatten(1))[..., None, None]
         return onednn._convolution_pointwise(
-            x.to(layer.weight.dtype), filters(*x.shape[1:]), layer.bias, *settings, *then
+            x.to(layer.weight.dtype), filters(*x.shape[1:]), layer.bias, *settings, *post_op
         )
 
     return convolve

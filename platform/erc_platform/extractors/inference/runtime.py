@@ -50,7 +50,7 @@ class Runtime:
 
         network.eval().requires_grad_(False)
         uses_onednn = self.device == "cpu" and onednn.is_supported()
-        # Without the instructions that come with bf16, sums of bytes' products would saturate.
+        # Without VNNI, which every CPU with bf16 has, the int8 accumulators would saturate.
         if uses_onednn and self.precision == best_precision("cpu") == "bf16":
             int8_vgg.quantize(network)
         convolutions = [module for module in network.modules() if isinstance(module, torch.nn.Conv2d)]
@@ -66,7 +66,7 @@ class Runtime:
         if uses_onednn:
             onednn.pack(network)
         if self.device == "cuda":
-            torch.backends.cudnn.allow_tf32 = False  # Or else convolutions in fp32 would keep only ten bits.
+            torch.backends.cudnn.allow_tf32 = False  # TF32 keeps only ten bits of an fp32 mantissa.
             use_prebuilt_kernels()
         return network.to(self.device)
 
@@ -81,7 +81,7 @@ class Runtime:
         """Byte images [..., H, W, 3] to (value - mean) / std as [N, 3, ..., H, W], channels-last in memory."""
         import torch
 
-        # Bytes are a quarter of the floats to send, and from pinned memory they go while the GPU works.
+        # uint8 is a quarter of the size of float32, and pinned memory lets the copy overlap the GPU's work.
         staged = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=self.device == "cuda")
         np.stack(images, out=staged.numpy())
         values = staged.to(self.device, non_blocking=True).float()

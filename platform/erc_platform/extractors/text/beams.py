@@ -1,4 +1,4 @@
-"""The beams of one prompt attend to the same encoder states. Transformers projects and shuffles a copy for each."""
+"""Shares the cross-attention keys and values among a prompt's beams, which Transformers computes for each."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ class Elmo(Extractor):
     options: ModelName | None = None
     """AllenAI's options.json. Sizes come from the weights, so it matters only if clipping or skips are unusual."""
     max_words: PositiveInt = 256
-    """Longer text is read in windows of up to so many words, whose vectors are averaged."""
+    """Longer text is read in windows of up to this many words, whose vectors are averaged."""
     max_windows: PositiveInt = MAX_WINDOWS
 
     version: ClassVar = 2

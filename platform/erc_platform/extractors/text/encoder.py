@@ -35,19 +35,19 @@ class TextEncoder(Extractor):
     layers: PositiveInt = 4
     """How many of the last hidden layers are averaged."""
     max_tokens: PositiveInt = 256
-    """Longer text is read in windows of up to so many tokens, whose vectors are averaged."""
+    """Longer text is read in windows of up to this many tokens, whose vectors are averaged."""
     max_windows: PositiveInt = MAX_WINDOWS
     bf16_layers: NonNegativeInt = 6
-    """Only so many of the last layers run in bf16, and never the first half.
+    """How many of the last layers run in bf16. The first half never does.
 
-    A full stop may be on the verge of drawing all attention, and then each layer triples the rounding before it.
+    Some tokens are close to becoming attention sinks. For them, each layer triples the rounding error of the last.
     """
 
     batch_sizes: ClassVar = (128, 1024)
     gpu_item_bytes: ClassVar = 4e6
 
     def place(self, network: Any, runtime: Runtime) -> Any:
-        """It is then called without autocast."""
+        """Puts the last layers in bf16 and the rest in fp32. Call the result without autocast."""
         from erc_models.encoder import layer_stack
 
         stack = layer_stack(network) if runtime.precision == "bf16" else []

@@ -28,7 +28,7 @@ class _Layers:
         return int.from_bytes(self.content[start : self.place], "little")
 
     def next(self, layer: bytes, settings: int = 0) -> Tensor:
-        """The values of the next layer of this type, which come after so many integer settings."""
+        """The values of the next layer of this type, which come after this many integer settings."""
         if (found := self.content.find(layer, self.place)) < 0:
             raise ValueError("it is not dlib_face_recognition_resnet_model_v1.dat")
         self.place = found + len(layer)

@@ -1,4 +1,4 @@
-"""Decodes video, finds faces and stores their crops as JPEG, so that no raw frame travels."""
+"""Decodes video, finds faces and stores their crops as JPEG, so that no raw frame leaves the process."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from erc_platform.io.media import Absent, Frame, Segment, Unreadable, read_audio
 
 JPEG_QUALITY = 90
 MOST_TRACKED = 8
-"""Faces of one frame, from the largest down."""
+"""The most faces that are tracked in one frame, from the largest down."""
 
 Crop = tuple[int, np.ndarray, bytes]
 """A frame's number, a face in it, and the face's picture."""
@@ -47,10 +47,10 @@ class Faces(Extractor):
     embedder_model: ModelName | None = None
     every: PositiveInt = 5
     max_crops: PositiveInt = 30
-    """Of a clip, or of each track. Where `every` would give more, they are spread over the whole utterance."""
+    """The most crops of a clip, or of each track. If `every` gives more, they are spread over the utterance."""
     max_seconds: PositiveFloat = 30
     max_windows: PositiveInt = MAX_WINDOWS
-    """As for sound, an utterance is read up to so many times `max_seconds`."""
+    """As for sound, an utterance is read up to this many times `max_seconds`."""
     size: PositiveInt = 224
     margin: Annotated[float, Field(ge=0, le=2)] = 0.1
     """Added on each side of the face's square, as a share of its side."""
@@ -113,7 +113,7 @@ class Faces(Extractor):
         return self.max_seconds * self.max_windows
 
     def _frames(self, segment: Segment) -> tuple[Iterator[Frame], float, str | None]:
-        """And the seconds that each crop stands for, and the reason if the segment is cut."""
+        """The frames, the seconds that each crop stands for, and the reason if the segment is cut."""
         frames = read_video(segment, self._limit)
         first = next(frames)
         cut = cut_at(self._limit, "s") if first.span > self._limit else None
@@ -143,7 +143,7 @@ class Faces(Extractor):
         return Input(columns | tracker.columns(self._sound(segment)), cut)
 
     def _sound(self, video: Segment) -> np.ndarray | None:
-        """The video's own, which alone is sure to be in step with it."""
+        """The video file's own sound, since a separate audio file may not be in sync with the picture."""
         with suppress(Absent, Unreadable):
             return read_audio(video, self._limit)
         return None

@@ -19,7 +19,7 @@ TRACK_COLUMNS = ("embeddings", "clarity", "speaking")
 CLEAR = 0.5
 """A track that is less clear may be recognised, but nothing is learnt from it."""
 SURE = 0.2
-"""Learning asks for a cosine so much above the threshold of recognition."""
+"""To learn a face, the cosine must be this much above the threshold for recognising one."""
 CONTRAST = 0.15
 """How much more a face must speak in its owner's turns than in other people's, on average. Past nine turns, the
 mean is surer and less will do."""
@@ -49,7 +49,7 @@ class Sighting:
 def learn(
     sightings: Sequence[Sighting], threshold: float, known: Gallery, fewest_turns: int, fewest_dialogues: int
 ) -> Gallery:
-    """Faces for the names that `known` lacks, each seen in so many of its owner's turns and dialogues.
+    """Faces for the names that `known` lacks, each seen in this many of its owner's turns and dialogues.
 
     A listener in a reaction shot recurs too, but as much in other people's turns, and with a still mouth. So the face
     chosen is the one with the most speech in this name's turns, less that in the other turns of the same dialogues.

@@ -15,7 +15,7 @@ from erc_platform.extractors.video.gallery import Gallery, name_key
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 LONGER_SIDE = 1280
 DOMINANT = 2
-"""Among several faces, the subject's must have so many times the area of the next."""
+"""Among several faces, the subject's must have this many times the area of the next."""
 
 
 def list_photos(folder: Path) -> dict[str, list[Path]]:

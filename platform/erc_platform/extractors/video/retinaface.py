@@ -80,7 +80,7 @@ class RetinaFace(nn.Module):
         half = sizes * (offset[:, 2:] * SIZE_VARIANCE).exp() / 2
         boxes = torch.cat([middle - half, middle + half], dim=1)
         points = centres.repeat(1, 5) + landmarks[picture, anchor] * CENTRE_VARIANCE * sizes
-        # The whole batch is suppressed on the device, and only the survivors leave it.
+        # Non-maximum suppression runs on the device for the whole batch, so only the kept boxes are copied back.
         kept = batched_nms(boxes.double(), score.double(), picture, OVERLAP)
         faces, picture = torch.cat([boxes, points, score[:, None]], dim=1)[kept].cpu(), picture[kept].cpu()
         return [faces[picture == index] for index in range(len(pixels))]

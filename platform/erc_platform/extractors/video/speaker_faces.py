@@ -20,9 +20,9 @@ from erc_platform.extractors.windows import spread
 MOUTH_WEIGHT = 0.3
 """A mouth that surely speaks adds half of this to a track's cosine, and one that is surely still takes half off."""
 SAME_PERSON = 0.2
-"""Another track is the speaker's too if it scores within so much of the best."""
+"""Another track is the speaker's too if it scores within this much of the best."""
 SPEAKS, LEAD = 0.55, 0.15
-"""With no face to go by, a track must be so likely to speak, and so much likelier than any other person's."""
+"""For an unknown face: the lowest probability of speaking, and the least lead over any other person's track."""
 DLIB_THRESHOLD = 0.3
 """Chosen on MELD's train clips, for the cosine and the mouth together."""
 SFACE_THRESHOLD = 0.363

@@ -14,11 +14,11 @@ from erc_platform.extractors.video.mouths import Step, jaw_steps, speech_odds
 from erc_platform.io.media import Frame
 
 CUT_CHANGE, CUT_JUMP = 12, 2.5
-"""At a cut, the mean grey level changes by more than the first, and by the second times as much as a frame before."""
+"""For a camera cut: the least change in grey level, and its least ratio to the previous frame's change."""
 LEAD_UP = 6
 OVERLAP = 0.2
 LONGEST_GAP = 3
-"""Samples from one sight of a face to the next."""
+"""The longest gap within a track, in sampled frames."""
 EMBEDDED = 3
 USUAL_SHARE, SHARE_WEIGHT = 0.75, 1.9
 """A camera stays on whoever speaks. These belong to the regression in `mouths`."""

@@ -24,9 +24,9 @@ MARGIN = 0.02
 OPPOSED = -0.5
 """The correlation below which a channel has the opposite polarity to the loudest."""
 CANCELLED = 4
-"""A downmix has lost the sound if the mean of the channels, all in one polarity, has so many times its power."""
+"""A downmix has lost the sound if the mean of the channels, all in one polarity, has this many times its power."""
 MEASURE_EVERY = 8
-"""The channels are compared in one of so many frames."""
+"""The channels are compared in one of this many frames."""
 
 
 def read_audio(segment: Segment, max_seconds: float) -> np.ndarray:
