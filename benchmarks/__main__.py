@@ -6,7 +6,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("media", "recordings", "text", "commonsense", "ssean_epoch", "overheads", "memory")
+NAMES = ("media", "recordings", "text", "commonsense", "ssean_epoch", "overheads", "small_jobs", "memory")
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from benchmarks.architectures import BUILDERS, bart_large
 from benchmarks.gpu import agreement, built, runtime_for
 from erc_models.config import FeatureShape
 from erc_platform.corpora.meld import LABELS
-from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.inference.runtime import Runtime, best_precision
 from erc_platform.recipe import load_recipe
 from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import to_batch
@@ -21,6 +21,8 @@ def test_a_network_gives_the_cpus_results_at_any_batch_size(builder, tmp_path, g
     case = built(builder, tmp_path)
     runtime, items = runtime_for(case, DEVICE), [case.item(seed) for seed in range(1 if builder is bart_large else 3)]
     if builder is bart_large:  # A random model's beams are near ties, which bf16 would break.
+        runtime.precision = "fp32"
+    if gpu and best_precision("cpu") == "fp32":  # The pretend card would emulate bf16, which takes many minutes.
         runtime.precision = "fp32"
     compute = case.load(runtime)
     if gpu:

@@ -35,14 +35,14 @@ def test_a_card_with_no_kernels_is_named_with_the_remedy_and_the_cpu_takes_over(
 
 
 @pytest.mark.parametrize(("cuda", "remedy"), [("13.0", "Install driver 580 or later"), (None, "Install one for CUDA")])
-def test_a_driver_or_a_build_that_does_not_fit_is_named_with_the_remedy(cuda, remedy, monkeypatch, capsys):
+def test_a_driver_or_a_build_that_does_not_fit_is_named_with_the_remedy(cuda, remedy, monkeypatch, caplog):
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(UnusableGpu, match=remedy):
         claim_device(0.25)
     for cards in (0, 1):
         monkeypatch.setattr(torch.cuda, "device_count", lambda cards=cards: cards)
-        assert local_device() == "cpu" and capsys.readouterr().err.count(remedy) == cards
+        assert local_device() == "cpu" and caplog.text.count(remedy) == cards
 
 
 def test_actors_that_share_a_card_cannot_together_take_more_than_it_has():

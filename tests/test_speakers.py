@@ -49,7 +49,7 @@ def setting(recipe_file, shared, scene, tmp_path_factory):
 
 def methods(folder):
     (chosen,) = (folder / "store" / "features").glob("speaker_faces-*")
-    return pd.read_parquet(chosen).set_index("dialogue_id").spec
+    return pd.read_parquet(chosen).set_index("dialogue_id").method
 
 
 def table(path, scene, names):

@@ -5,6 +5,7 @@ The caller's `Progress` is held in a context variable, so that a download or a w
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
@@ -32,8 +33,15 @@ class Progress:
         yield lambda count, status="": None
 
 
-_SILENT = Progress()
-_current = ContextVar("progress", default=_SILENT)
+class _Logged(Progress):
+    """For a caller that gave none, such as `Predictor`. Python shows a warning unless logging is set up otherwise."""
+
+    def note(self, message: str) -> None:
+        logging.getLogger("erc_platform").warning(message)
+
+
+_LOGGED: Progress = _Logged()
+_current = ContextVar("progress", default=_LOGGED)
 
 
 @contextmanager

@@ -55,9 +55,9 @@ def verdict(monkeypatch):
         (SETUP, 3, "ray monitor"),
     ],
 )
-def test_a_failure_is_shown_once_and_stops_the_job_when_it_persists(verdict, capsys, line, rounds, remedy):
+def test_a_failure_is_shown_once_and_stops_the_job_when_it_persists(verdict, caplog, line, rounds, remedy):
     assert verdict([line, "Launching 2 nodes of type gpu."] * (rounds - 1)) is None
-    (said,) = capsys.readouterr().err.splitlines()
+    (said,) = caplog.messages
     assert "a gpu node" in said and remedy in verdict([line] * rounds)
 
 
