@@ -162,8 +162,9 @@ print(json.dumps([before, state(), len(result.to_pandas())]))
 
 
 @pytest.mark.ray
-def test_a_call_that_starts_ray_leaves_the_process_as_it_found_it(recipe_file, corpus):
-    words = [sys.executable, "-c", STATE, recipe_file, corpus, *tiny.TEXT_ONLY, "compute.actors=1"]
+def test_a_call_that_starts_ray_leaves_the_process_as_it_found_it(recipe_file, corpus, filled_store, monkeypatch):
+    monkeypatch.setenv("ERC_STORE", filled_store.uri)
+    words = [sys.executable, "-c", STATE, recipe_file, corpus, *tiny.TEXT_ONLY]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     before, after, trials = json.loads(done.stdout)

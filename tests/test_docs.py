@@ -69,7 +69,7 @@ def test_the_references_have_every_command_and_name_with_its_arguments():
     manual, reference = ((ROOT / "docs" / f"{name}.md").read_text() for name in ("commands", "api"))
     assert set(re.findall(r"^erc (\w+)", manual, re.MULTILINE)) == set(typer.main.get_command(app).commands)
     assert [name for name in erc_platform.__all__ if f"`{name}" not in reference] == []
-    for name, arguments in re.findall(r"^\| `(\w+)\((.+?)\)` \|", reference, re.MULTILINE):
+    for name, arguments in re.findall(r"^\| `(\w+)\(([^`]+)\)` \|", reference, re.MULTILINE):
         named = set(re.findall(r"(?:^|, )\**(\w+)", arguments))
         assert named <= set(inspect.signature(getattr(erc_platform, name)).parameters)
 

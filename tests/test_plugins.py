@@ -86,7 +86,7 @@ def edit(old, new):
 @pytest.mark.ray
 def test_a_file_works_in_every_command_and_an_edit_is_noticed(cluster, corpus):
     words = ["--data", corpus, "--plugin", "mine.py", "compute={actors: 1, precision: fp32}"]
-    assert erc("train", "mine.yaml", *words, "--out", "run", "--workers", 2).exit_code == 0
+    assert erc("train", "mine.yaml", *words, "--out", "run").exit_code == 0
     assert erc("tune", "mine.yaml", *words, "--out", "sweep", "--trials", 2, "--seeds", 2).exit_code == 0
     assert not list(Path("run").rglob("*.py")) and "scale" not in Path("run/run.json").read_text()
 

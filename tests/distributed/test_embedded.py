@@ -16,6 +16,7 @@ from erc_platform.corpora.manifest_file import write_manifest
 pytestmark = pytest.mark.ray
 
 
+@pytest.mark.cluster
 def test_it_connects_and_listens_on_loopback_alone_and_leaves_the_home_empty(recipe_file, corpus, tmp_path):
     """In a network of its own, where a wrong connection would reach nothing."""
     if os.geteuid() or not shutil.which("strace") or not shutil.which("ip"):

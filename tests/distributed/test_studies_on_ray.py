@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
 BEST = [*tiny.FINETUNE, *tiny.TEXT_ONLY, "features.text.context=dialogue", "model={kind: ensemble, hidden_size: 8}"]
 
 
+@pytest.mark.cluster
 def test_weights_from_two_workers_serve_a_recipe_that_names_them(recipe_file, corpus, store, tmp_path):
     data = [recipe_file, "--data", corpus, "--store", store.uri]
     command = ["finetune", *data, "--out", tmp_path / "mine", "--workers", 2, *BEST]
