@@ -1,6 +1,7 @@
 """The command on an embedded Ray that lists one GPU: a pretend one, or one that torch cannot use."""
 
 import re
+import sys
 
 import pandas as pd
 import pytest
@@ -11,6 +12,11 @@ from erc_platform.runs import Run
 
 pytestmark = pytest.mark.cluster
 LISTED = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 6, "GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
+AS_ON_A_CLUSTER = (
+    "from erc_platform.workflows import launch; launch._has_cluster = lambda: True;"
+    "from erc_platform.cli import app; app()"
+)
+"""So that fine-tuning goes to Ray Train, whose worker has the pretend GPU."""
 
 
 def test_a_sweep_fine_tunes_extracts_and_trains_on_a_card_too_small_for_its_first_plan(recipe_file, corpus, tmp_path):
@@ -21,7 +27,7 @@ def test_a_sweep_fine_tunes_extracts_and_trains_on_a_card_too_small_for_its_firs
     }
     command = ["tune", recipe_file, "--data", corpus, "--trials", 1, "--seeds", 1, "--out", "sweep"]
     command += [*tiny.TEXT_ONLY, *tiny.FINETUNE, "compute={gpus: null, precision: auto, trials_per_gpu: 1}"]
-    output = run(*ERC, *command, env=LISTED | card, cwd=tmp_path)
+    output = run(sys.executable, "-c", AS_ON_A_CLUSTER, *command, env=LISTED | card, cwd=tmp_path)
     steps = ["by utterance (1 on cuda)", "text (up to 2 on cuda)", "2 actors do not fit", "text (up to 1 on cuda)"]
     assert re.search(".*".join(map(re.escape, [*steps, "Sweeping (up to 1 on cuda)"])), output, re.DOTALL), output
     assert set(pd.read_parquet(next(tmp_path.glob("erc-store/features/*"))).status) == {"ok"}
