@@ -63,7 +63,8 @@ def test_a_hub_id_works_wherever_a_run_is_named(trained, corpus, tmp_path):
         hub.shutdown()
     found, stored = pd.read_parquet("found.parquet").tail(12), pd.read_parquet("again/predictions.parquet")
     np.testing.assert_allclose(found.filter(like="p_"), stored.filter(like="p_"), atol=1e-4)
-    assert "shared/mistyped is not a folder" in refusal("report", "shared/mistyped")
+    for path in ("shared/mistyped", "runs/elsewhere"):
+        assert refusal("report", path).endswith("Give the folder of a run, a sweep or a study.")
 
 
 def test_mlflow_gets_parameters_curves_scores_and_the_report_once(recipe_file, corpus, filled_store, monkeypatch):

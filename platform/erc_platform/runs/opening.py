@@ -10,14 +10,17 @@ from erc_platform.io.outputs import Output
 from erc_platform.pretrained import HUB_ID
 from erc_platform.pretrained.downloads import TIMEOUT_SECONDS, bars_on_a_terminal_alone, hub_errors, hub_failure
 
+RESULT_FOLDERS = ("runs", "sweeps", "studies")
+
 
 def open_result(location: Output | Path | str) -> Output:
     """An `Output` is taken to be fetched already."""
     if isinstance(location, Output):
         return location
     hub = HUB_ID.fullmatch(location) if isinstance(location, str) else None
-    # Where its first folder exists, as `runs` does, it is a mistyped path, and its name is not sent anywhere.
-    if hub and not hub["file"] and not Path(hub["repo"].partition("/")[0]).exists():
+    # If its first part is a folder here, or one that the commands make, it is a wrong path and is not sent anywhere.
+    owner = hub["repo"].partition("/")[0] if hub and not hub["file"] else None
+    if hub and owner and owner not in RESULT_FOLDERS and not Path(owner).exists():
         return Output(_download(hub["repo"], hub["revision"]))
     return Output.at(location).fetch()
 
