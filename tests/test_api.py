@@ -158,6 +158,13 @@ before = state()
 result = erc.tune(recipe, corpus, trials=2, seeds=1, overrides=overrides, progress=False)
 erc.Predictor.load(result.runs[0]).predict(erc.load_corpus(corpus, progress=False).split("test"))
 print(json.dumps([before, state(), len(result.to_pandas())]))
+
+# The caller can start a Ray of her own afterwards. These settings keep it on loopback.
+from erc_platform.distributed.connect import LOGGING, QUIET
+os.environ.update(QUIET, HOME=os.getcwd())
+open("ray_bootstrap_config.yaml", "w").write("{}")
+ray_constants.ENABLE_RAY_CLUSTER = False
+ray.init("local", num_cpus=0, include_dashboard=False, **LOGGING)
 """
 
 

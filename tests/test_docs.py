@@ -75,23 +75,17 @@ def test_the_references_have_every_command_and_name_with_its_arguments():
 
 
 @pytest.mark.ray
-def test_the_tutorial_and_then_every_python_snippet_runs(tmp_path, monkeypatch):
-    from erc_platform.distributed.connect import start_embedded
-    from erc_platform.process_state import on_exit, restoring
-
+def test_the_tutorial_and_then_every_python_snippet_runs(cluster, tmp_path, monkeypatch):
     tiny.write_roberta(tmp_path / "models" / "FacebookAI" / "roberta-base")
     monkeypatch.setenv("ERC_MODELS", str(tmp_path / "models"))
     write_meld(Path("MELD.Raw"), tiny.dialogues({"train": [5, 6], "dev": [4], "test": [4]}))
     tutorial = ROOT / "docs" / "tutorial.md"
     Path("chat.csv").write_text(*blocks(tutorial, "csv"))
-    with restoring():
-        start_embedded(num_cpus=1, num_gpus=0)
-        on_exit(__import__("ray").shutdown)
-        for words in commands(tutorial):
-            assert (result := erc(*words)).exit_code == 0, result.output
-        assert "You came back!" in result.stdout and "train.focal_gamma" in Path("report.html").read_text()
-        for page in PAGES:
-            names = {"__name__": "__main__"}
-            for snippet in blocks(page, "python"):
-                exec(compile(snippet, page.name, "exec"), names)
+    for words in commands(tutorial):
+        assert (result := erc(*words)).exit_code == 0, result.output
+    assert "You came back!" in result.stdout and "train.focal_gamma" in Path("report.html").read_text()
+    for page in PAGES:
+        names = {"__name__": "__main__"}
+        for snippet in blocks(page, "python"):
+            exec(compile(snippet, page.name, "exec"), names)
     assert len(list(tmp_path.glob("runs/*"))) == 6

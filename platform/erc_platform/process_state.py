@@ -13,6 +13,8 @@ from threading import current_thread, main_thread
 from typing import Any
 
 _undo: ContextVar[ExitStack | None] = ContextVar("undo", default=None)
+in_command = ContextVar("in_command", default=False)
+"""Whether the process belongs to a command, and so ends after the work."""
 
 
 @contextmanager

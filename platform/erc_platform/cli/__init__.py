@@ -29,6 +29,7 @@ def _as_command(command: Callable[..., Any]) -> Callable[..., None]:
         try:
             with process_state.restoring(), progress.reporting_to(console.ConsoleProgress()):
                 process_state.interrupt_on_sigterm()
+                process_state.on_exit(process_state.in_command.reset, process_state.in_command.set(True))
                 for file in options.get("plugin") or ():
                     erc.load_plugin(file)
                 if (result := command(**options)) is not None:

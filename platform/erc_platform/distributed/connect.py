@@ -22,7 +22,7 @@ import erc_platform
 from erc_platform import progress
 from erc_platform.errors import UserError
 from erc_platform.hardware.allocator import ONE_ARENA
-from erc_platform.process_state import interrupt_on_sigterm, on_exit, set_environment, set_log_level
+from erc_platform.process_state import in_command, interrupt_on_sigterm, on_exit, set_environment, set_log_level
 from erc_platform.training.shared_arrays import remove_unused
 
 QUIET = {
@@ -37,7 +37,7 @@ QUIET = {
 }
 LOGGING: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 TOKEN = secrets.token_hex(32)
-"""One for the process: Ray's client keeps the first that it reads, even after a shutdown."""
+"""The embedded Ray's, by which `is_embedded` knows it."""
 
 
 def connect() -> None:
@@ -68,7 +68,10 @@ def start_embedded(**resources: Any) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
 
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    if not in_command.get():  # A command has no next Ray, and a late request without a token would abort it.
+        on_exit(_reread_authentication)
     set_environment(QUIET | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN})
+    _reread_authentication()
     # NCCL would choose any interface but loopback, and InfiniBand before that.
     set_environment({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": f"={loopback}", "NCCL_IB_DISABLE": "1"})
     on_exit(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
@@ -79,6 +82,13 @@ def start_embedded(**resources: Any) -> None:
         ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **LOGGING, **resources)
     finally:
         os.environ["HOME"] = real_home
+
+
+def _reread_authentication() -> None:
+    """Ray caches its mode and its token in this process, which would break the next `ray.init` with other ones."""
+    core: Any = ray._raylet
+    core.Config.initialize("")
+    core.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _join(address: str) -> None:
