@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +54,16 @@ def measured(command: Sequence[object], environment: Mapping[str, str] | None = 
         if process.returncode:
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{log.read()}")
         return Cost(seconds, memory / 1e9, driver / 1e9, output.read())
+
+
+def quickest(commands: Iterable[Sequence[object]]) -> float:
+    """The seconds of the quickest of these repeats."""
+    seconds = []
+    for command in commands:
+        began = time.perf_counter()
+        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)
 
 
 def _highest(process: psutil.Process) -> int:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import subprocess
 import sys
-import time
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.measure import ERC, measured
+from benchmarks.measure import ERC, measured, quickest
 from erc_platform import console
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest_file import write_manifest
@@ -29,16 +28,12 @@ def _small_encoder(folder: Path) -> None:
 
 def _quickest(command: list) -> tuple[float, str]:
     """Of three runs; and which heavy libraries it imports."""
-    seconds = []
-    for _ in range(3):
-        began = time.perf_counter()
-        subprocess.run(list(map(str, command)), check=True, capture_output=True)
-        seconds.append(time.perf_counter() - began)
+    seconds = quickest([command] * 3)
     traced = subprocess.run(
         [sys.executable, "-X", "importtime", *map(str, command[1:])], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in traced.stderr.splitlines()}
-    return min(seconds), ", ".join(sorted(imported & {"ray", "torch", "transformers"})) or "none"
+    return seconds, ", ".join(sorted(imported & {"ray", "torch", "transformers"})) or "none"
 
 
 def run(options: Namespace, folder: Path) -> None:

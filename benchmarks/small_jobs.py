@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import subprocess
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.measure import ERC
+from benchmarks.measure import ERC, quickest
 from erc_platform import console
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import SPLITS
@@ -20,15 +18,6 @@ FLOOR = [sys.executable, "-c", "import torch; torch.optim.Adam([torch.nn.Paramet
 REPEATS = 3
 
 
-def _quickest(command: Callable[[int], list]) -> float:
-    seconds = []
-    for repeat in range(REPEATS):
-        began = time.perf_counter()
-        subprocess.run(list(map(str, command(repeat))), check=True, capture_output=True)
-        seconds.append(time.perf_counter() - began)
-    return min(seconds)
-
-
 def run(options: Namespace, folder: Path) -> None:
     corpus = load_corpus(options.text)
     long_enough = {split: [d[:8] for d in corpus.split(split).dialogues if len(d) >= 8] for split in SPLITS}
@@ -36,10 +25,11 @@ def run(options: Namespace, folder: Path) -> None:
     write_manifest(replace(corpus, dialogues=dialogues), data := folder / "data.parquet")
     words = ["m2er-text-small", "--data", data, "--store", folder / "store", "train.epochs=2"]
     subprocess.run(list(map(str, [*ERC, "extract", *words])), check=True, capture_output=True)
+    train = [*ERC, "train", *words, "--out"]
     seconds = {
-        "importing torch and its optimiser": _quickest(lambda n: FLOOR),
-        "erc train": _quickest(lambda n: [*ERC, "train", *words, "--out", folder / f"one-{n}"]),
-        "with --seeds 3": _quickest(lambda n: [*ERC, "train", *words, "--out", folder / f"three-{n}", "--seeds", 3]),
+        "importing torch and its optimiser": quickest([FLOOR] * REPEATS),
+        "erc train": quickest([*train, folder / f"one-{n}"] for n in range(REPEATS)),
+        "with --seeds 3": quickest([*train, folder / f"three-{n}", "--seeds", 3] for n in range(REPEATS)),
     }
     floor = next(iter(seconds.values()))
     rows = [[name, f"{own:.1f}", f"{own / floor:.2f}"] for name, own in seconds.items()]

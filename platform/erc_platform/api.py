@@ -112,7 +112,7 @@ def extract(
     Args:
         recipe: One, or a list. With several, the features are named "<recipe>/<feature>".
         only: Just these features of the recipe, and what they read.
-        limit: Just the first this many dialogues.
+        limit: How many dialogues to take, from the first on.
         corpus, store, overrides, dry_run, progress: See `help(erc_platform.api)`.
 
     Returns:

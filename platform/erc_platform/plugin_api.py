@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,7 +40,7 @@ def register(settings_class: Class) -> Class:
     if not isinstance(settings_class, type) or not issubclass(settings_class, Extractor | ModelConfig):
         raise UserError(f"{settings_class!r} cannot be registered: it must inherit from Extractor or ModelConfig.")
     is_model = issubclass(settings_class, ModelConfig)
-    if is_model and not (is_dataclass(settings_class) and "__dataclass_fields__" in vars(settings_class)):
+    if is_model and "__dataclass_fields__" not in vars(settings_class):
         raise UserError(f"{settings_class.__name__} needs @dataclass(frozen=True), below @erc.register.")
     (MODELS if is_model else EXTRACTORS).add(kind_of(settings_class), settings_class)
     return settings_class

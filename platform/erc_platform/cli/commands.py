@@ -284,7 +284,7 @@ def predict(
     """
     from erc_platform.workflows.predict import predict
 
-    names, files = headers(column), pairs("--vectors", "mine=vectors.parquet", vectors)
+    names, files = headers(column), pairs("--vectors", "NAME=PATH", "mine=vectors.parquet", vectors)
     return predict(run, source, out, subtitles, corpus, names, gallery, encoding, files, allow_changed_plugins)
 
 

@@ -37,15 +37,14 @@ Mlflow = Annotated[
 ]
 
 
-def pairs(option: str, example: str, words: list[str] | None) -> dict[str, str]:
+def pairs(option: str, form: str, example: str, words: list[str] | None) -> dict[str, str]:
     if wrong := [word for word in words or [] if "=" not in word]:
-        form = "NAME=HEADER" if option == "--column" else "NAME=PATH"
         raise UserError(f"{option} {wrong[0]} is not {form}, such as {option} {example}.")
     return {name.strip(): value.strip() for name, _, value in (word.partition("=") for word in words or [])}
 
 
 def headers(column: list[str] | None) -> dict[str, str]:
-    return {name.lower(): header for name, header in pairs("--column", "text=Utterance", column).items()}
+    return {name.lower(): header for name, header in pairs("--column", "NAME=HEADER", "text=Utterance", column).items()}
 
 
 def read_corpus(data: str, corpus: str | None, column: list[str] | None, encoding: str | None) -> "Manifest":

@@ -73,8 +73,10 @@ def report_fallback(problem: UnusableGpu) -> None:
     progress.note(f"{problem} Until then, the work runs on CPUs.")
 
 
-def local_device() -> str:
-    """For work outside Ray: "cuda" if this machine has a GPU that works, or else "cpu"."""
+def local_device(most_gpus: int | None = None) -> str:
+    """For work outside Ray: "cuda" if this machine has a GPU that works and may be used, or else "cpu"."""
+    if most_gpus == 0:
+        return "cpu"
     import torch
 
     # The count comes from the driver's own library, so it includes cards that torch cannot use.

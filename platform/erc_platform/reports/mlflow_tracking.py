@@ -17,12 +17,11 @@ from erc_platform.process_state import set_environment, set_log_level
 from erc_platform.reports.page import as_html
 from erc_platform.reports.summary import Summary
 from erc_platform.reports.systems import load_systems
-from erc_platform.reports.tensorboard import TAGS
-from erc_platform.runs.run import Run
+from erc_platform.reports.tensorboard import BEST, TAGS
+from erc_platform.runs.run import MAIN_SCORES, Run
 from erc_platform.runs.sweep import PAGE, Sweep
 
 EXPERIMENT = "erc-platform"
-SCORES = ("weighted_f1", "macro_f1", "accuracy")
 BATCH = 100
 """The most parameters that MLflow takes in a request."""
 
@@ -54,7 +53,7 @@ class Tracker:
                 for trial in (trial for trial in sweep.trials.values() if trial.scored) if sweep else ():
                     key, scores = (
                         [output.address, trial.number, trial.curve],
-                        {"dev/best_weighted_f1": max(trial.curve)},
+                        {BEST: max(trial.curve)},
                     )
                     self._log(f"trial-{trial.number}", key, top, trial.settings, trial.history, scores)
                 for run in runs:
@@ -65,8 +64,10 @@ class Tracker:
                 self.client.log_artifact(top, str(output.path / PAGE))
 
     def _log_run(self, run: Run, name: str, parent: str | None) -> str:
-        scores = {f"{split}/{name}": own[name] for split, own in run.metrics.items() for name in SCORES if name in own}
-        scores["dev/best_weighted_f1"] = scores.pop("dev/weighted_f1")
+        scores = {
+            f"{split}/{name}": own[name] for split, own in run.metrics.items() for name in MAIN_SCORES if name in own
+        }
+        scores[BEST] = scores.pop("dev/weighted_f1")
         key = [run.output.address, run.record["identity"]]
         return self._log(name, key, parent, run.flat_settings(), run.record["history"], scores)
 

@@ -6,16 +6,14 @@ from erc_platform.recipe.files import as_yaml
 from erc_platform.reports.formats import markdown_table, markdown_text
 from erc_platform.reports.systems import System
 from erc_platform.results import Table
-from erc_platform.runs.run import Run
-
-METRICS = {"weighted_f1": "Weighted F1", "macro_f1": "Macro F1", "accuracy": "Accuracy"}
+from erc_platform.runs.run import MAIN_SCORES, Run
 
 
 def as_model_card(run: Run) -> str:
     record, system = run.record, System(run.name, [run])
     header = as_yaml({"library_name": "erc-platform", "tags": ["emotion-recognition", "conversation"]})
     scores = [
-        [split, f"{own['rows']:,}", *(f"{100 * own[metric]:.2f}" for metric in METRICS)]
+        [split, f"{own['rows']:,}", *(f"{100 * own[metric]:.2f}" for metric in MAIN_SCORES)]
         for split, own in run.metrics.items()
         if own["rows"]
     ]
@@ -43,7 +41,7 @@ def as_model_card(run: Run) -> str:
         "```sh\nerc predict THIS_FOLDER_OR_HUB_ID conversation.csv --out labels.csv\n```",
         "\n".join(f"- {markdown_text(fact)}" for fact in facts),
         "## Scores, in percent",
-        markdown_table(Table("", ["Split", "Rows", *METRICS.values()], scores)),
+        markdown_table(Table("", ["Split", "Rows", *MAIN_SCORES.values()], scores)),
         "The epoch was chosen on dev, so that score is optimistic.",
         "## What this folder holds",
         "\n".join(f"- {line}" for line in contents),

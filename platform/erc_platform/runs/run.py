@@ -34,6 +34,7 @@ FORMAT_VERSION = 1
 FILES = ("run.json", "recipe.yaml", "model.safetensors", "utterances.parquet", "predictions.parquet", "metrics.json")
 """In the order in which they appear: the first says whose folder it is, and the last that it is whole."""
 MODELS = "models"
+MAIN_SCORES = {"weighted_f1": "Weighted F1", "macro_f1": "Macro F1", "accuracy": "Accuracy"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,8 +66,9 @@ class Run(Result):
         return f"<Run {self.output}>"
 
     def blocks(self) -> Iterable[Block]:
-        names = ("weighted_f1", "macro_f1", "accuracy")
-        rows = [[split, *(f"{100 * own[n]:.2f}" for n in names)] for split, own in self.metrics.items() if own["rows"]]
+        rows = [
+            [split, *(f"{100 * own[n]:.2f}" for n in MAIN_SCORES)] for split, own in self.metrics.items() if own["rows"]
+        ]
         return [Table(f"{self.output}, in percent", ["split", "weighted F1", "macro F1", "accuracy"], rows)]
 
     @property

@@ -45,7 +45,7 @@ def doctor(recipe: Recipe) -> Diagnosis:
     """Every feature is tried, whatever became of the one that it reads."""
     import torch
 
-    device = "cpu" if recipe.compute.gpus == 0 else local_device()
+    device = local_device(recipe.compute.gpus)
     precision = best_precision(device) if recipe.compute.precision == "auto" else recipe.compute.precision
     graph, rows, problems = FeatureGraph(recipe.features, recipe.inputs.names()), [], []
     with tempfile.TemporaryDirectory() as folder:

@@ -47,7 +47,7 @@ def extract(
     limit: int | None = None,
     dry_run: bool = False,
 ) -> Features:
-    """Every recipe is checked before the first is run. `limit` keeps the first this many dialogues."""
+    """Every recipe is checked before the first is run. `limit` is how many dialogues to take."""
     known = dict.fromkeys(name for recipe in recipes for name in recipe.features)
     if unknown := [name for name in only if name not in known]:
         raise UserError(f"--only {unknown[0]} is not a feature of the recipe. Choose from: {', '.join(known)}.")

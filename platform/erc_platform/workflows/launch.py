@@ -35,10 +35,6 @@ def _has_cluster() -> bool:
     return bool(os.environ.get("RAY_ADDRESS"))
 
 
-def _device(compute: Compute) -> str:
-    return "cpu" if compute.gpus == 0 else local_device()
-
-
 def train_one(
     title: str,
     start: Start,
@@ -65,7 +61,7 @@ def train_one(
 
     import torch
 
-    device = _device(compute)
+    device = local_device(compute.gpus)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     progress.note(f"{title} (1 on {device})")
     with (
@@ -109,7 +105,7 @@ def train_many(experiments: Mapping[str, Experiment]) -> Iterator[tuple[str, Out
     else:
         from erc_platform.training.local import train_in_turn
 
-        where, outcomes = f"1 on {(device := _device(compute))}", train_in_turn(experiments, device)
+        where, outcomes = f"1 on {(device := local_device(compute.gpus))}", train_in_turn(experiments, device)
     with progress.task(f"Training ({where})", len(experiments), "runs") as advance:
         for outcome in outcomes:
             yield outcome
