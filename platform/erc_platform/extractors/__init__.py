@@ -2,6 +2,7 @@
 
 from erc_platform.extractors.audio.compare import ComParE
 from erc_platform.extractors.audio.spectrogram import Spectrogram
+from erc_platform.extractors.audio.speech import Speech
 from erc_platform.extractors.precomputed import Precomputed
 from erc_platform.extractors.text.commonsense import Commonsense
 from erc_platform.extractors.text.elmo import Elmo
@@ -20,6 +21,7 @@ BUILT_IN = (
     FaceCnn3d,
     Spectrogram,
     ComParE,
+    Speech,
     Text,
     Tokens,
     Elmo,

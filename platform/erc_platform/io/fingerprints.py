@@ -29,6 +29,7 @@ ALWAYS_HASHED = {
     "Precomputed": "path column content shape",
     "SpeakerFaces": "threshold max_crops",
     "Spectrogram": "pre_emphasis window_ms hop_ms size max_seconds",
+    "Speech": "layers max_seconds",
     "Text": f"{_ENCODER} context",
     "Tokens": "max_tokens",
     "FineTuning": f"{_SCHEDULE} head_learning_rate batch_tokens warmup frozen_layers averaging seed",

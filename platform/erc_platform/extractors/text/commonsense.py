@@ -115,7 +115,7 @@ class Commonsense(Extractor):
         from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, GenerationConfig
 
         from erc_platform.extractors.text.beams import BeamCache, project_once
-        from erc_platform.extractors.text.hugging_face import load_network, load_tokenizer
+        from erc_platform.extractors.inference.hugging_face import load_network, load_tokenizer
 
         folder = runtime.models["model"]
         continues = not AutoConfig.from_pretrained(folder, trust_remote_code=False).is_encoder_decoder

@@ -12,7 +12,7 @@ from transformers import AutoModel
 
 from erc_models.encoder import Passage
 from erc_platform.extractors.base import Turn
-from erc_platform.extractors.text.hugging_face import load_network, load_tokenizer
+from erc_platform.extractors.inference.hugging_face import load_network, load_tokenizer
 from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, in_windows
 
 MAX_PASSAGE_TOKENS = 512

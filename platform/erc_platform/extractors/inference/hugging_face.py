@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,14 @@ def load_tokenizer(folder: Path, **options: str) -> Any:
     return tokenizer
 
 
-def load_network(auto_class: Any, folder: Path) -> Any:
+def load_network(auto_class: Any, folder: Path, unused: Sequence[str] = ("pooler",)) -> Any:
+    """It may lack the weights whose names contain one of `unused`."""
     quieten()
     # On a GPU, Transformers would by default download kernels from the hub, and run their code.
     network, report = auto_class.from_pretrained(
         folder, dtype=torch.float32, trust_remote_code=False, use_kernels=False, output_loading_info=True
     )
-    # Transformers fills what a checkpoint lacks with random values. The pooler is never used here.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+    # Transformers fills what a checkpoint lacks with random values.
+    if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in unused)):
         raise ValueError(f"it lacks {len(missing)} of {type(network).__name__}'s weights, such as {missing[0]}")
     return network
