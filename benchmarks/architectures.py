@@ -18,7 +18,7 @@ from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from erc_platform.corpora.fake import write_clip
-from erc_platform.extractors import Commonsense, FaceCnn3d, FaceFrames, Faces, Spectrogram, Text
+from erc_platform.extractors import Commonsense, FaceCnn3d, FaceFrames, Faces, Spectrogram, Speech, Text
 from erc_platform.extractors.base import Extractor, Row, Turn
 from erc_platform.extractors.inference.batching import batched
 from erc_platform.extractors.inference.runtime import Runtime
@@ -109,13 +109,24 @@ def r3d_18(folder: Path) -> Case:
     return _rows(FaceCnn3d(), folder / "r3d.pth", _crops(16))
 
 
-def densenet121(folder: Path) -> Case:
+def _sounds(folder: Path) -> Callable[[int], Turn]:
     for seed in range(4):
         sound = np.random.default_rng(seed).normal(0, 0.05 * (seed + 1), (2, 3 * 8_000)).repeat(6, axis=1)
         write_clip(folder / f"{seed}.mp4", [_picture(seed, 16, 16)], sound)
-    return _rows(
-        Spectrogram(), _timm("densenet121", folder), lambda s: Turn(audio=Segment(f"{folder}/{s % 4}.mp4", ""))
-    )
+    return lambda seed: Turn(audio=Segment(f"{folder}/{seed % 4}.mp4", ""))
+
+
+def densenet121(folder: Path) -> Case:
+    return _rows(Spectrogram(), _timm("densenet121", folder), _sounds(folder))
+
+
+def whisper_small(folder: Path) -> Case:
+    """Its decoder is never used, so it has the least one."""
+    encoder: dict[str, Any] = {"encoder_layers": 12, "encoder_attention_heads": 12, "encoder_ffn_dim": 3072}
+    decoder: dict[str, Any] = {"decoder_layers": 1, "decoder_attention_heads": 1, "decoder_ffn_dim": 1}
+    transformers.WhisperModel(transformers.WhisperConfig(d_model=768, **encoder, **decoder)).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor().save_pretrained(folder)
+    return _rows(Speech(), folder, _sounds(folder))
 
 
 def _detector(name: Detector, model: Path) -> Case:
@@ -169,4 +180,13 @@ def retinaface_resnet50(folder: Path) -> Case:
     return _detector("retinaface-pytorch", folder / "net.pth")
 
 
-BUILDERS = [retinaface_mobilenet, retinaface_resnet50, vgg16, r3d_18, densenet121, roberta_large, bart_large]
+BUILDERS = [
+    retinaface_mobilenet,
+    retinaface_resnet50,
+    vgg16,
+    r3d_18,
+    densenet121,
+    whisper_small,
+    roberta_large,
+    bart_large,
+]

@@ -56,10 +56,12 @@ def _classifier(name: str, corpus: Manifest, device: str) -> Trainer:
         return values[role][:turns], np.arange(steps) < lengths[:, None]
 
     def batches(split: str) -> list[Batch]:
-        return [to_batch(d, {r: feature(r, len(d)) for r in sizes}, LABELS) for d in corpus.split(split).dialogues]
+        return [
+            to_batch(d, {r: feature(r, len(d)) for r in sizes}, corpus.targets) for d in corpus.split(split).dialogues
+        ]
 
     inputs = {role: [FeatureShape(role, size, steps > 1)] for role, (steps, size) in sizes.items()}
-    return ClassifierTrainer(load_recipe(name), inputs, LABELS, batches("train"), batches("dev"), device)
+    return ClassifierTrainer(load_recipe(name), inputs, corpus.targets, batches("train"), batches("dev"), device)
 
 
 def _encoder(name: str, model: Path, corpus: Manifest, device: str) -> Trainer:

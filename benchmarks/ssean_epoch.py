@@ -12,7 +12,6 @@ import torch
 from benchmarks.measure import CORES
 from erc_models.batch import Batch
 from erc_models.config import FeatureShape
-from erc_models.losses import focal_loss
 from erc_platform import console
 from erc_platform.corpora import load_corpus
 from erc_platform.hardware.allocator import keep_freed_memory
@@ -29,14 +28,14 @@ def _one_at_a_time(fit: ClassifierTrainer, dialogues: list[Batch]) -> float:
     fit.model.zero_grad()
     rows, total = sum(len(dialogue.labels) for dialogue in dialogues), 0.0
     for dialogue in dialogues:
-        loss = focal_loss(fit.model(dialogue), dialogue.labels, fit.class_weights, fit.settings.focal_gamma) / rows
+        loss = fit.objective(fit.model(dialogue), dialogue.labels) / rows
         loss.backward()
         total += loss.item()
     return total
 
 
 def _batched(fit: ClassifierTrainer, dialogues: list[Batch]) -> float:
-    return backward(fit.model, dialogues, fit.class_weights, fit.settings.focal_gamma)
+    return backward(fit.model, dialogues, fit.objective)
 
 
 def run(options: Namespace, folder: Path) -> None:
@@ -50,14 +49,14 @@ def run(options: Namespace, folder: Path) -> None:
                 n: (random.standard_normal((len(d), *s), np.float32), np.ones((len(d), s[0]), bool))
                 for n, s in SIZES.items()
             },
-            corpus.labels,
+            corpus.targets,
         )
         for d in corpus.dialogues
     ]
     inputs = {name: [FeatureShape(name, size, steps > 1)] for name, (steps, size) in SIZES.items()}
     rows, seconds = [], []
     for name, step in (("a dialogue at a time", _one_at_a_time), ("erc", _batched)):
-        fit = ClassifierTrainer(load_recipe("ssean"), inputs, corpus.labels, train, train[:1])
+        fit = ClassifierTrainer(load_recipe("ssean"), inputs, corpus.targets, train, train[:1])
         batches = fit.batches(np.random.default_rng(0))
         fit.model.eval()  # Without dropout, the two must have the same loss.
         loss = step(fit, batches[0])

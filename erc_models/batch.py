@@ -36,7 +36,12 @@ class Batch:
     speakers: Tensor
     """[N], numbered from 0 within each dialogue."""
     labels: Tensor
-    """[N], UNLABELLED for an utterance that is only context."""
+    """[N], UNLABELLED for an utterance that is only context. For other tasks than classes, [N, targets] with NaN."""
+
+    @property
+    def labelled(self) -> Tensor:
+        """[N]"""
+        return self.labels != UNLABELLED if self.labels.ndim == 1 else ~self.labels.isnan().all(dim=1)
 
     def pad(self, rows: Tensor) -> Tensor:
         """[N, ...] to [B, T, ...], zero after a dialogue's end. Indexing by `turns` undoes it."""
@@ -85,7 +90,7 @@ def in_parts(dialogues: Sequence[Batch], most: float = math.inf) -> Iterator[Bat
 def class_counts(batches: Sequence[Batch], classes: int) -> Tensor:
     """[classes]: the labelled rows of each."""
     labels = torch.cat([batch.labels for batch in batches])
-    return labels[labels != UNLABELLED].bincount(minlength=classes)
+    return labels[labels != UNLABELLED].bincount(minlength=classes) if labels.ndim == 1 else labels.nansum(dim=0)
 
 
 def _join(tensors: Sequence[Tensor]) -> Tensor:

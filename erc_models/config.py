@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 MODALITIES = ("text", "audio", "video")
+Task = Literal["classes", "multilabel", "continuous"]
 ClassWeights = Literal["none", "log", "inverse", "inverse_sqrt", "effective_number"]
 
 
@@ -55,3 +56,7 @@ class ModelConfig:
     def build(self, inputs: Inputs, classes: int) -> nn.Module:
         """A module from an `erc_models.batch.Batch` to logits [utterances, classes]."""
         raise NotImplementedError(f"{type(self).__name__} must implement build(inputs, classes)")
+
+    def build_for(self, inputs: Inputs, classes: int, task: Task) -> nn.Module:
+        """Most models give one output for each target, whatever the task, so that only the loss differs."""
+        return self.build(inputs, classes)

@@ -5,7 +5,6 @@ A passage takes a dialogue's place in a `Batch`, and its feature `tokens` holds 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,13 +17,13 @@ Passage = tuple[tuple[int, ...], ...]
 """The token ids of each of its utterances."""
 
 
-def passage_batch(passage: Passage, labels: Sequence[int] | None = None) -> Batch:
+def passage_batch(passage: Passage, labels: Tensor | None = None) -> Batch:
     ids = pad_sequence([torch.tensor(tokens) for tokens in passage], batch_first=True, padding_value=-1)
     return Batch(
         {"tokens": Feature(ids[..., None], ids >= 0)},
         turns=torch.ones(1, len(passage), dtype=torch.bool),
         speakers=torch.zeros(len(passage), dtype=torch.long),
-        labels=torch.tensor(labels or [UNLABELLED] * len(passage)),
+        labels=torch.full((len(passage),), UNLABELLED) if labels is None else labels,
     )
 
 

@@ -1,14 +1,67 @@
-"""Focal loss and class weights."""
+"""The loss of each task, and class weights."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from erc_models.batch import UNLABELLED
-from erc_models.config import ClassWeights
+from erc_models.batch import UNLABELLED, Batch, class_counts
+from erc_models.config import ClassWeights, Task
 
 EFFECTIVE_NUMBER_BETA = 0.999
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Focal loss over classes, or over each label by itself; or the squared error of standardised targets."""
+
+    weights: Tensor
+    """[C]"""
+    gamma: float = 0
+    task: Task = "classes"
+    moments: Tensor | None = None
+    """[2, C]: the mean and the deviation of continuous targets on train."""
+
+    @classmethod
+    def of(cls, task: Task, train: Sequence[Batch], classes: int, scheme: ClassWeights, gamma: float) -> Objective:
+        if task != "continuous":
+            return cls(class_weights(class_counts(train, classes), scheme), gamma, task)
+        values = torch.cat([batch.labels for batch in train])
+        mean = values.nanmean(dim=0)
+        deviation = (values - mean).square().nanmean(dim=0).sqrt().clamp_min(1e-12)
+        return cls(torch.ones(classes), 0, task, torch.stack([mean, deviation]))
+
+    def to(self, device: torch.device) -> Objective:
+        moments = None if self.moments is None else self.moments.to(device)
+        return replace(self, weights=self.weights.to(device), moments=moments)
+
+    def plain(self) -> Objective:
+        """The negative log-likelihood, with no weights."""
+        return replace(self, weights=torch.ones_like(self.weights), gamma=0)
+
+    def standardised(self, labels: Tensor) -> Tensor:
+        return labels if self.moments is None else (labels - self.moments[0]) / self.moments[1]
+
+    def __call__(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The sum over labelled rows, as in `focal_loss`."""
+        if self.task == "classes":
+            return focal_loss(outputs, labels, self.weights, self.gamma)
+        known, wanted = ~labels.isnan(), self.standardised(labels).nan_to_num()
+        if self.task == "continuous":
+            losses = (outputs - wanted).square() / 2
+        else:
+            log_p = F.logsigmoid(outputs * (2 * wanted - 1))
+            losses = -(wanted * (self.weights - 1) + 1) * _focus(log_p, self.gamma) * log_p
+        return (losses * known).sum(dim=(-2, -1)).mean()
+
+
+def _focus(log_p: Tensor, gamma: float) -> Tensor:
+    # With gamma below 1 the slope of the power is infinite at p = 1.
+    return (-log_p.expm1()).clamp_min(1e-12).pow(gamma)
 
 
 def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, gamma: float) -> Tensor:
@@ -20,9 +73,7 @@ def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, gamma: float) ->
     labelled = labels != UNLABELLED
     labels = labels[labelled]
     log_p = logits.log_softmax(dim=-1)[..., labelled.nonzero()[:, 0], labels]
-    # With gamma below 1 the slope of the power is infinite at p = 1.
-    miss = (-log_p.expm1()).clamp_min(1e-12)
-    return -(weights[labels] * miss.pow(gamma) * log_p).sum(dim=-1).mean()
+    return -(weights[labels] * _focus(log_p, gamma) * log_p).sum(dim=-1).mean()
 
 
 def class_weights(counts: Tensor, scheme: ClassWeights) -> Tensor:

@@ -12,6 +12,8 @@ from support import ROOT, unavailable
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_meld
 from erc_platform.features.store import Store
+from erc_platform.io.records import write_whole
+from erc_platform.recipe import load_recipe
 
 for name in ("RAY_ADDRESS", "ERC_DATA", "ERC_STORE", "ERC_OUT", "ERC_MODELS"):
     os.environ.pop(name, None)
@@ -79,16 +81,19 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def from_wheel(pytestconfig):
+def from_wheel(pytestconfig, tmp_path_factory):
     """A folder of a package that no longer installs, unpacked from its wheel."""
 
     def unpacked(package, version, prefix):
-        folder = pytestconfig.cache.mkdir(package)
-        if not any(folder.glob("*.whl")):
+        # Each test process unpacks its own copy. In a shared one, it would rewrite files that another is reading.
+        cache, folder = pytestconfig.cache.mkdir(package), tmp_path_factory.mktemp(package)
+        if not any(cache.glob("*.whl")):
             command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", folder]
             if subprocess.run([*command, f"{package}=={version}"], capture_output=True).returncode:
                 unavailable(f"needs the {package} {version} wheel, which pip could not download")
-        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            downloaded = next(folder.glob("*.whl"))
+            write_whole(cache / downloaded.name, downloaded.read_bytes())
+        with zipfile.ZipFile(next(cache.glob("*.whl"))) as wheel:
             wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith(prefix)])
         return folder / prefix
 
@@ -136,6 +141,20 @@ def filled_store(tmp_path_factory, recipe_file, manifest):
     store = Store(str(tmp_path_factory.mktemp("store")))
     tiny.extract_here(tiny.recipe(recipe_file), manifest, store)
     return store
+
+
+@pytest.fixture(scope="session")
+def voices(tmp_path_factory):
+    return tiny.write_voices(tmp_path_factory.mktemp("voices"))
+
+
+@pytest.fixture(scope="session")
+def on_voices(voices, tmp_path_factory):
+    """A command's words for the recipe `speech` on a tiny encoder, the voices, and a store of their features."""
+    folder = tmp_path_factory.mktemp("speech")
+    settings = [f"features.speech.model={tiny.write_speech_encoder(folder / 'whisper')}", "compute.precision=fp32"]
+    tiny.extract_here(load_recipe("speech", settings), load_corpus(voices).with_digests(), Store(str(folder)))
+    return ["speech", *settings, "--data", voices, "--store", folder]
 
 
 @pytest.fixture(scope="module")

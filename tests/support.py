@@ -1,6 +1,7 @@
 """Runs the command as a user does, and what else the tests share."""
 
 import contextlib
+import logging
 import os
 import signal
 import subprocess
@@ -28,8 +29,11 @@ def read_frames(segment, every, max_seconds):
 
 
 def erc(*args):
-    """In this process."""
-    return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+    """In this process. If it fails, pytest shows its messages with the failure."""
+    result = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+    if result.exit_code:
+        logging.getLogger(__name__).warning(result.stderr)
+    return result
 
 
 def refusal(*args, remarks=0):

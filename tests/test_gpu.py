@@ -6,10 +6,9 @@ import torch
 from benchmarks.architectures import BUILDERS, bart_large
 from benchmarks.gpu import agreement, built, runtime_for
 from erc_models.config import FeatureShape
-from erc_platform.corpora.meld import LABELS
 from erc_platform.extractors.inference.runtime import Runtime, best_precision
 from erc_platform.recipe import load_recipe
-from erc_platform.training.classifier import ClassifierTrainer
+from erc_platform.training.classifier import ClassifierTrainer, RidgeTrainer
 from erc_platform.training.data import to_batch
 
 pytestmark = pytest.mark.gpu
@@ -34,7 +33,7 @@ def test_a_network_gives_the_cpus_results_at_any_batch_size(builder, tmp_path, g
         assert agreement(together, expected) >= (0.8 if builder is bart_large else 0.999)
 
 
-@pytest.mark.parametrize("name", ["ssean", "m2er", "best", "text-cnn", "bclstm", "dialogue-rnn"])
+@pytest.mark.parametrize("name", ["ssean", "m2er", "best", "text-cnn", "bclstm", "dialogue-rnn", "speech"])
 def test_a_model_trains_as_it_does_on_the_cpu(name, manifest):
     sizes = {"text": (1, 1024), "audio": (1, 6373), "video": (8, 4096)} | (
         {"knowledge": (6, 1024)} if name == "ssean" else {}
@@ -47,14 +46,15 @@ def test_a_model_trains_as_it_does_on_the_cpu(name, manifest):
                 n: (torch.randn(len(d), *s).numpy(), torch.ones(len(d), s[0], dtype=bool).numpy())
                 for n, s in sizes.items()
             },
-            LABELS,
+            manifest.targets,
         )
         for d in manifest.dialogues
     ]
     inputs = {role: [FeatureShape(role, size, steps > 1)] for role, (steps, size) in sizes.items()}
     recipe = load_recipe(name, ["model.dropout=0"])
+    kind = RidgeTrainer if name == "speech" else ClassifierTrainer
     on_cpu, on_gpu = (
-        ClassifierTrainer(recipe, inputs, LABELS, dialogues[:7], dialogues[7:], device) for device in ("cpu", DEVICE)
+        kind(recipe, inputs, manifest.targets, dialogues[:7], dialogues[7:], device) for device in ("cpu", DEVICE)
     )
     for _ in range(2):
         assert on_gpu.run_epoch()["loss"] == pytest.approx(on_cpu.run_epoch()["loss"], rel=0.02)

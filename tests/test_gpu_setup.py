@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from erc_models.kernels import matmul
 from erc_platform.errors import OutOfGpuMemory
+from erc_platform.extractors.inference.hugging_face import load_network
 from erc_platform.extractors.inference.runtime import Runtime
-from erc_platform.extractors.text.hugging_face import load_network
 from erc_platform.features import extraction
 from erc_platform.features.extraction import LoadedExtractor
 from erc_platform.hardware.gpu import CONTEXT_BYTES, UnusableGpu, claim_device, inspect_gpu, local_device, spare_bytes

@@ -36,7 +36,7 @@ def test_the_first_trial_is_the_recipe_and_the_search_closes_in_on_the_peak(tmp_
     recipe, sweep = swept(tmp_path, "search.trials=40")
     assert list(sweep.trials[0].settings.values()) == [1e-4, 2, "log"] and len(sweep.trials[0].curve) == 30
     scores = [peak(trial.settings) for trial in sweep.trials.values()]
-    assert sum(scores[25:]) / 15 > sum(scores[1:10]) / 9 + 0.02 and sweep.winner.dev_weighted_f1 > 0.69
+    assert sum(scores[25:]) / 15 > sum(scores[1:10]) / 9 + 0.02 and sweep.winner.score > 0.69
     stopped = [trial for trial in sweep.trials.values() if trial.state == "stopped"]
     assert len(stopped) > 15 and {len(trial.curve) for trial in stopped} <= {3, 9, 27} and sweep.winner not in stopped
     assert importance(recipe, sweep)["train.learning_rate"] > 0.7

@@ -2,7 +2,12 @@
 
 import json
 import random
+import wave
 from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
 
 from erc_platform.corpora.meld import LABELS
 from erc_platform.extractors.text.commonsense import RELATIONS
@@ -35,6 +40,39 @@ def dialogues(lengths, seed=0):
     return {split: [[line() for _ in range(n)] for n in sizes] for split, sizes in lengths.items()}
 
 
+def write_tone(path, hertz, seconds, loudness=0.3):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    samples = loudness * np.sin(2 * np.pi * hertz * np.arange(round(16_000 * seconds)) / 16_000)
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 16_000, 0, "NONE", ""))
+        file.writeframes((32767 * samples).astype(np.int16).tobytes())
+    return path
+
+
+def write_voices(root, speakers="abcdef", pitches=(("calm", 300), ("glad", 900), ("angry", 2500))):
+    """Tones whose pitch is their label, and a table of them with a column for every task."""
+    draw, rows = random.Random(speakers), []
+    for (place, speaker), (label, pitch), take in product(enumerate(speakers), pitches, range(3)):
+        loudness = draw.uniform(0.02, 0.6)
+        file = write_tone(
+            root / label / f"{speaker}{take}-{label}.wav", pitch * draw.uniform(0.97, 1.03), 0.2, loudness
+        )
+        rows.append(
+            {
+                "audio": str(file.relative_to(root)),
+                "speaker": speaker,
+                "label": label,
+                "room": f"Room {place % 2 + 1}",
+                "take": take,
+                "valence": round(np.log(pitch), 2),
+                "arousal": round(np.log(loudness), 2),
+                "tags": label + "; loud" * (loudness > 0.3),
+            }
+        )
+    pd.DataFrame(rows).to_csv(root / "voices.csv", index=False)
+    return root / "voices.csv"
+
+
 def write_vocabulary(folder, specials, added=()):
     """Byte-level BPE files with no merges, as checkpoints of 2022 have them; returns the number of tokens."""
     from tokenizers.pre_tokenizers import ByteLevel
@@ -58,6 +96,29 @@ def write_roberta(folder, seed=0, spread=0.2):
     RobertaForMaskedLM(RobertaConfig(vocab_size=size, initializer_range=spread, **shape)).save_pretrained(folder)
 
 
+def write_speech_encoder(folder, family="Whisper", head="Model", **settings):
+    import torch
+    import transformers
+
+    if family == "Whisper":
+        sides = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
+        shape = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in sides.items()}
+        config, preparation = transformers.WhisperConfig(d_model=16, init_std=0.2, **shape), "Whisper"
+    else:
+        shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+        shape |= {"conv_dim": [8] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 2}
+        config = getattr(transformers, f"{family}Config")(initializer_range=0.2, **shape, **settings)
+        preparation = "Wav2Vec2"
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = getattr(transformers, family + head)(config)
+        for name, parameter in network.named_parameters():  # Biases of zero would hide padding that leaks in.
+            parameter.data += 0.1 * torch.randn_like(parameter) * name.endswith("bias")
+    network.save_pretrained(folder)
+    getattr(transformers, f"{preparation}FeatureExtractor")().save_pretrained(folder)
+    return folder
+
+
 def write_models(root):
     import timm
     import torch
@@ -79,6 +140,8 @@ def write_models(root):
         vocab_size=size, n_embd=16, n_layer=1, n_head=2, initializer_range=0.5, bos_token_id=0, eos_token_id=0
     )
     GPT2LMHeadModel(config).save_pretrained(root / "gpt2")
+
+    write_speech_encoder(root / "whisper")
 
     shape = {"layers": [1, 1, 1, 1], "channels": [8, 8, 12, 12], "zero_init_last": False}
     resnet = timm.create_model("resnet18", **shape)
@@ -105,6 +168,7 @@ def write_recipe(models, elmo_files):
             "commonsense": {"model": str(models / "bart"), "beams": 2, "max_new_tokens": 6},
             "knowledge": {"model": roberta},
             "spectrogram": {"kind": "spectrogram", "model": resnet, "size": 64},
+            "speech": {"kind": "speech", "model": str(models / "whisper")},
             "faces": {"crop": "frame", "size": 48},
             "speaker_faces": {"kind": "speaker_faces"},
             "face_frames": {"kind": "face_frames", "model": resnet, "size": 32},

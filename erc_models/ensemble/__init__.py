@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from erc_models.config import Inputs, ModelConfig
+from erc_models.config import Inputs, ModelConfig, Task
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,9 +18,15 @@ class EnsembleConfig(ModelConfig):
     prior: float = 1.0
     """The weight of the classes' train frequencies. Below 1, rare classes are predicted more readily."""
     moods: bool = True
-    """Whether the predictions for nearby turns count too, the same speaker's and the others' with a weight each."""
+    """Whether the predictions for nearby turns count too, the same speaker's and the others' with a weight each.
+
+    Only classes have moods.
+    """
 
     def build(self, inputs: Inputs, classes: int) -> nn.Module:
+        return self.build_for(inputs, classes, "classes")
+
+    def build_for(self, inputs: Inputs, classes: int, task: Task) -> nn.Module:
         from erc_models.ensemble.network import Ensemble
 
-        return Ensemble(self, inputs, classes)
+        return Ensemble(self, inputs, classes, task)

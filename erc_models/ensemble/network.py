@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from erc_models.batch import UNLABELLED, Batch, class_counts, in_parts
-from erc_models.config import MODALITIES, FeatureShape, Inputs
+from erc_models.batch import Batch, class_counts, in_parts
+from erc_models.config import MODALITIES, FeatureShape, Inputs, Task
 from erc_models.ensemble import EnsembleConfig
 from erc_models.kernels import matmul
 from erc_models.layers import ModalityProjection
+from erc_models.losses import Objective
 
 WEIGHING_BATCH = 32
 SHRINKAGE = 1.0
@@ -36,7 +36,7 @@ class Member(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         vectors, present = self.projection(batch)
-        return self.classifier(vectors.tanh()).log_softmax(dim=-1), present
+        return self.classifier(vectors.tanh()), present
 
 
 def neighbours(batch: Batch, dtype: torch.dtype) -> Tensor:
@@ -55,11 +55,11 @@ class Ensemble(nn.Module):
     trust: Tensor
     """A weight for each member, then for the speaker's own mood and the others'."""
 
-    def __init__(self, config: EnsembleConfig, inputs: Inputs, classes: int) -> None:
+    def __init__(self, config: EnsembleConfig, inputs: Inputs, classes: int, task: Task = "classes") -> None:
         super().__init__()
         shapes = [shape for modality in MODALITIES for shape in inputs.get(modality, ())]
         self.members = nn.ModuleList(Member(config, shape, classes) for shape in shapes)
-        self.prior, self.moods = config.prior, config.moods
+        self.task, self.prior, self.moods = task, config.prior, config.moods and task == "classes"
         self.register_buffer("log_prior", torch.zeros(classes))
         self.register_buffer("trust", self._untrained_trust())
 
@@ -72,10 +72,14 @@ class Ensemble(nn.Module):
         return self.prior * self.log_prior + self._fused(batch, evidence, nearby, self.trust)
 
     def count_classes(self, train: Sequence[Batch]) -> None:
+        """The prior of a label among several is its log-odds, and that of a standardised target is 0."""
         counts = class_counts(train, len(self.log_prior)) + 1
-        self.log_prior.copy_((counts / counts.sum()).log())
+        if self.task == "classes":
+            self.log_prior.copy_((counts / counts.sum()).log())
+        elif self.task == "multilabel":
+            self.log_prior.copy_((counts / (sum(int(dialogue.labelled.sum()) for dialogue in train) + 2)).logit())
 
-    def weigh(self, dev: Sequence[Batch]) -> None:
+    def weigh(self, dev: Sequence[Batch], objective: Objective) -> None:
         """Set the weights, none negative, to those that make dev's labels most likely."""
         self.eval()
         parts = []
@@ -92,7 +96,7 @@ class Ensemble(nn.Module):
             total = SHRINKAGE / 2 * root.pow(4).sum()
             for batch, evidence, nearby in parts:
                 logits = self.log_prior + self._fused(batch, evidence, nearby, root.square())
-                total = total + F.cross_entropy(logits, batch.labels, ignore_index=UNLABELLED, reduction="sum")
+                total = total + objective.plain()(logits, batch.labels)
             total.backward()
             return total
 
@@ -105,7 +109,9 @@ class Ensemble(nn.Module):
 
     def _evidence(self, batch: Batch) -> Tensor:
         """[members, N, classes]: what each adds to the log prior; nothing where its feature is missing."""
-        outputs = (member(batch) for member in self.members)
+        outputs = [member(batch) for member in self.members]
+        if self.task == "classes":
+            outputs = [(logits.log_softmax(dim=-1), present) for logits, present in outputs]
         return torch.stack([(log_p - self.log_prior) * present[:, None] for log_p, present in outputs])
 
     def _fused(self, batch: Batch, evidence: Tensor, nearby: Tensor | None, trust: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from erc_models.config import ModelConfig
     from erc_platform.api import (
         doctor,
+        download,
+        evaluate,
         export,
         extract,
         faces,
@@ -39,7 +41,9 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "erc_models.config": "ModelConfig",
-    "erc_platform.api": "doctor export extract faces finetune load_corpus prepare recipes report study train tune",
+    "erc_platform.api": (
+        "doctor download evaluate export extract faces finetune load_corpus prepare recipes report study train tune"
+    ),
     "erc_platform.corpora.manifest": "Manifest",
     "erc_platform.errors": "UserError",
     "erc_platform.extractors.base": "SEQUENCE VECTOR Extract Extractor Row Turn per_turn",

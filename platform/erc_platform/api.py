@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from erc_platform import corpora
 from erc_platform.console import ConsoleProgress
 from erc_platform.corpora.manifest import Manifest
+from erc_platform.corpora.own_columns import remarks_using
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.io.outputs import Output
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from erc_platform.reports.mlflow_tracking import Tracker
     from erc_platform.results import Listing
     from erc_platform.workflows.doctor import Diagnosis
+    from erc_platform.workflows.download import DownloadResult
+    from erc_platform.workflows.evaluate import Evaluation
     from erc_platform.workflows.export import ExportResult
     from erc_platform.workflows.extract import Features
     from erc_platform.workflows.finetune import FinetuneResult
@@ -56,14 +59,15 @@ def load_corpus(source: Any, kind: str | None = None, *, progress: Progress | bo
 
     Args:
         source: A corpus's folder, a table's file or a manifest, as a path or a URI; or a DataFrame or an Arrow table
-            with `dialogue_id`, `text` and usually `speaker` and `label`. Relative paths in a DataFrame start from the
-            current folder, and a "line" in a message about it is a row's position, from 0.
-        kind: The reader: "meld", "iemocap", "meisd", "csv" or a plug-in's. By default a table is "csv", and anything
-            else "meld".
-        **options: The reader's, such as `column={"text": "Utterance"}`, `labels`, `seed` or `encoding` for a table.
+            with `dialogue_id` and `text`, or `audio`, and usually `speaker` and `label`. Relative paths in a DataFrame
+            start from the current folder, and a "line" in a message about it is a row's position, from 0.
+        kind: The reader: "meld", "iemocap", "meisd", "emorynlp", "dailydialog", "csv", "folders" or a plug-in's. By
+            default a table is "csv", and a folder is known by its files.
+        **options: The reader's, such as `column={"text": "Utterance"}`, `labels`, `task`, `seed` or `encoding` for a
+            table.
 
     Returns:
-        The corpus. A table without a `split` column has its splits drawn by dialogue.
+        The corpus. A table without a `split` column has its splits drawn by dialogue, or lone clips by speaker.
 
     Raises:
         UserError: If it cannot be read. The message names the file, the line and the cause.
@@ -73,6 +77,28 @@ def load_corpus(source: Any, kind: str | None = None, *, progress: Progress | bo
     """
     with _call(progress):
         return _manifest(source, kind, **options)
+
+
+def download(corpus: str, out: Place, *, progress: Progress | bool = True) -> DownloadResult:
+    """Fetches a corpus from its makers' repository, at a fixed commit, and checks each file's SHA-256.
+
+    Args:
+        corpus: "meld-text" or "emorynlp".
+        out: A folder or URI. Files that it has already are not fetched again.
+
+    Returns:
+        The `output` folder.
+
+    Raises:
+        UserError: If a file cannot be fetched or is not the published one, or `out` has another file of its name.
+
+    Example:
+        >>> erc.download("meld-text", "meld")
+    """
+    from erc_platform.workflows.download import download
+
+    with _call(progress):
+        return download(corpus, Output.at(out))
 
 
 def prepare(source: Any, out: Place, kind: str | None = None, **options: Any) -> PrepareResult:
@@ -140,6 +166,7 @@ def train(
     store: Place | None = None,
     out: Place | None = None,
     seeds: int | None = None,
+    folds: int | str | None = None,
     workers: int | None = None,
     overrides: Overrides = None,
     dry_run: bool = False,
@@ -151,11 +178,14 @@ def train(
     Args:
         out: The run's folder or URI. By default it is `runs/<recipe>-<hash>`.
         seeds: How many seeds to train, from `train.seed` on, into `seed-<n>` folders within `out`.
+        folds: Cross-validates, in place of the corpus's own splits: a number of folds, "speaker" to leave out each
+            speaker in turn, or the column that names each row's fold.
         workers: How many processes share each batch.
         recipe, corpus, store, overrides, dry_run, mlflow, progress: See `help(erc_platform.api)`.
 
     Returns:
-        The `runs`, one for each seed, and their `output` folder.
+        The `runs`, one for each seed and fold, and their `output` folder. With `folds`, each of the
+        `cross_validations` has a seed's mean and pooled `metrics`, and its `predictions()`.
 
     Raises:
         UserError: If the input is wrong, `out` holds another result, or training diverges.
@@ -168,9 +198,12 @@ def train(
 
     with _call(progress):
         _require_counts(seeds=seeds)
-        settings, manifest = _recipe(recipe, overrides, {"compute.workers": workers}), _manifest(corpus)
+        settings, manifest = (
+            _recipe(recipe, overrides, {"compute.workers": workers}),
+            _manifest(corpus, None, _folds(folds)),
+        )
         tracker = _tracker(mlflow, dry_run)
-        result = train(settings, manifest, _store(store), _output(out), seeds, dry_run)
+        result = train(settings, manifest, _store(store), _output(out), seeds, dry_run, folds=_folds(folds))
         if tracker:
             tracker.log(result.output, result.runs)
         return result
@@ -258,6 +291,7 @@ def study(
     store: Place | None = None,
     out: Place | None = None,
     seeds: int | None = None,
+    folds: int | str | None = None,
     small: bool = False,
     only: str | Sequence[str] = (),
     overrides: Overrides = None,
@@ -271,6 +305,7 @@ def study(
         name: A built-in study's name, or a YAML file.
         out: The study's folder or URI. By default it is `studies/<name>-<hash>`.
         seeds: How many, instead of the study's own number.
+        folds: As for `train`.
         small: Whether to use the `-small` forms of the built-in recipes.
         only: Just these rows.
         corpus, store, overrides, dry_run, mlflow, progress: See `help(erc_platform.api)`.
@@ -289,10 +324,12 @@ def study(
 
     with _call(progress):
         _require_counts(seeds=seeds)
-        manifest, (words, values) = _manifest(corpus), _words_and_values(overrides)
+        manifest, (words, values) = _manifest(corpus, None, _folds(folds)), _words_and_values(overrides)
         table, settings = load_study(str(name), words, small, manifest.corpus, list(values.items()))
         stem, tracker = Path(name).stem + "-small" * small, _tracker(mlflow, dry_run)
-        result = study(table, settings, manifest, _store(store), stem, _output(out), seeds, _listed(only), dry_run)
+        result = study(
+            table, settings, manifest, _store(store), stem, _output(out), seeds, _listed(only), dry_run, _folds(folds)
+        )
         if tracker:
             tracker.log(result.output, result.runs)
         return result
@@ -327,6 +364,47 @@ def report(
         if not (outputs := [open_result(getattr(source, "output", source)) for source in _listed(sources)]):
             raise UserError("There is nothing to report on. Give a run, a sweep or a study.")
         return report(outputs, [Output.at(out)] if out else [], split)
+
+
+def evaluate(
+    run: Any,
+    corpus: Any,
+    *,
+    map: Mapping[str, str] | None = None,
+    split: str | None = None,
+    out: Place | None = None,
+    gallery: Place | None = None,
+    vectors: Mapping[str, Place] | None = None,
+    allow_changed_plugins: bool = False,
+    progress: Progress | bool = True,
+) -> Evaluation:
+    """Scores a trained run on another corpus, in this process.
+
+    Args:
+        run: A run's folder, URI or hub id, or a result. A sweep gives its winner, and seeds or folds the best on dev.
+        map: The run's name for each of the corpus's labels that it calls otherwise.
+        split: "train", "dev", "test" or "all". By default the corpus's own test split if it has one, and else all.
+        out: A folder for `metrics.json` and `predictions.parquet`.
+        gallery, vectors, allow_changed_plugins: As for `Predictor`.
+        corpus, progress: See `help(erc_platform.api)`.
+
+    Returns:
+        The `metrics`, the `predictions`, and the count of each label that is `unknown` to the run and so not scored.
+
+    Raises:
+        UserError: If the run was trained on this corpus, or the corpus has none of its labels or lacks an input.
+
+    Example:
+        >>> erc.evaluate("runs/crema-d", "emodb.csv", map={"boredom": "neutral"}).metrics["uar"]
+    """
+    from erc_platform.predict import Predictor
+    from erc_platform.runs.sweep import best_run
+    from erc_platform.workflows.evaluate import evaluate
+
+    with _call(progress):
+        chosen, manifest = best_run(open_result(getattr(run, "output", run))), _manifest(corpus)
+        predictor = Predictor.load(chosen, allow_changed_plugins=allow_changed_plugins)
+        return evaluate(predictor, manifest, map or {}, split, _output(out), gallery, vectors)
 
 
 def export(
@@ -434,11 +512,11 @@ def _call(progress: Progress | bool) -> Iterator[None]:
         yield
 
 
-def _manifest(corpus: Any, kind: str | None = None, **options: Any) -> Manifest:
+def _manifest(corpus: Any, kind: str | None = None, fold_column: str | None = None, /, **options: Any) -> Manifest:
     if isinstance(corpus, Manifest):
         return corpus
     manifest = corpora.load_corpus(corpus, kind, **options)
-    for remark in manifest.remarks:
+    for remark in remarks_using(manifest.remarks, fold_column):
         note(remark)
     return manifest
 
@@ -473,6 +551,10 @@ def _require_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and (not hasattr(count, "__index__") or count < 1):
             raise UserError(f"{name} is {count!r}, and must be a whole number of at least 1.")
+
+
+def _folds(folds: int | str | None) -> str | None:
+    return None if folds is None else str(folds)
 
 
 def _tracker(uri: str | None, dry_run: bool) -> Tracker | None:

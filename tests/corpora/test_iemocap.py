@@ -9,6 +9,7 @@ from support import erc, read_frames, refusal
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.fake import write_clip
+from erc_platform.corpora.folds import make_folds
 from erc_platform.io.media import read_audio
 
 # In the label file's order, which is by actor and not by time.
@@ -26,7 +27,7 @@ def release(tmp_path_factory):
             lines = ["M: Mmhmm.", f"{name}_FXX0 [000.0100-000.1000]: [BREATHING]"]
             for turn, start, label in TURNS:
                 labels.append(
-                    f"[{start:.4f} - {start + 0.3:.4f}]\t{name}_{turn}\t{label}\t[2.5000, 2.5000, 2.5]\n{RATERS}"
+                    f"[{start:.4f} - {start + 0.3:.4f}]\t{name}_{turn}\t{label}\t[2.5000, 4.0000, 1.25]\n{RATERS}"
                 )
                 lines.append(f"{name}_{turn} [{start:08.4f}-{start + 0.3:08.4f}]: Said: {turn}. ")
             for folder, content in (("EmoEvaluation", labels), ("transcriptions", lines)):
@@ -77,3 +78,19 @@ def test_a_row_has_its_own_sound_and_its_speakers_half_of_the_picture(release, n
 def test_a_partial_release_is_refused(release, tmp_path):
     (tmp_path / "Session1").symlink_to(release / "Session1")
     assert "has no Session2/" in refusal("prepare", "iemocap", tmp_path, "--out", tmp_path / "m.parquet")
+
+
+def test_the_continuous_task_has_every_utterance_with_its_ratings(release):
+    manifest = load_corpus(release, task="continuous")
+    assert manifest.labels == ("valence", "arousal", "dominance") and len(manifest.dialogues[0]) == len(TURNS)
+    assert manifest.targets.encode(u.label for u in manifest).tolist() == [[2.5, 4, 1.25]] * 75
+
+
+@pytest.mark.parametrize("by", ["session", 5])
+def test_its_five_sessions_are_its_folds_and_dev_is_another_session(release, by):
+    sessions = [
+        [{u.dialogue_id[:5] for u in fold.manifest.split(split)} for split in ("train", "dev", "test")]
+        for fold in make_folds(load_corpus(release), by)
+    ]
+    assert sorted(name for *_, test in sessions for name in test) == [f"Ses0{n}" for n in range(1, 6)]
+    assert all(list(map(len, parts)) == [3, 1, 1] and len(set.union(*parts)) == 5 for parts in sessions)

@@ -70,7 +70,9 @@ def test_a_broken_manifest_is_refused(prepared, column, value, message):
         load_corpus(prepared)
 
 
-def test_a_manifests_memory_hardly_grows_with_its_rows(manifest, tmp_path):
+def test_a_manifests_memory_hardly_grows_with_its_rows(manifest, tmp_path, monkeypatch):
+    # pathlib interns each part of a path, and Python's table of those is rebuilt at moments that earlier tests decide.
+    monkeypatch.setattr("sys.intern", str)
     peaks = {}
     for times in (250, 750):  # Both have more dialogues than are kept open.
         copies = [

@@ -22,3 +22,13 @@ def test_an_unknown_emotion_is_named_with_its_line(tmp_path):
     (tmp_path / "MEISD_text.csv").write_text("Utterances,dialog_ids,emotion\nhi,1,Joy\nho,1,glee\n")
     with pytest.raises(UserError, match="line 3: the emotion 'glee'"):
         load_corpus(tmp_path, "meisd")
+
+
+def test_the_multi_label_task_has_every_emotion_and_the_same_splits(shared):
+    first, every = (load_corpus(shared / "data" / "meisd", task=task) for task in ("classes", "multilabel"))
+    table = pd.read_csv(shared / "data" / "meisd" / "MEISD_text.csv", dtype=str, keep_default_na=False)
+    cells = table[["emotion", "emotion2", "emotion3"]].apply(lambda column: column.str.strip().str.lower())
+    found = every.targets.encode(u.label for u in every)
+    for label, spellings in (("joy", ["joy"]), ("disgust", ["disgust", "digust"])):
+        assert found[:, every.labels.index(label)].tolist() == cells.isin(spellings).any(axis=1).tolist()
+    assert [u.split for u in every] == [u.split for u in first] and "--task multilabel" in first.remarks[-1]

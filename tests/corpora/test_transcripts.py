@@ -80,8 +80,7 @@ def test_subtitles_are_found_beside_their_recording(tmp_path):
 def test_another_recordings_subtitles_are_never_taken(tmp_path, name):
     for file in (name, "ep1.mp4", "ep1.new.mp4"):
         (tmp_path / file).touch()
-    with pytest.raises(UserError, match=r"has no ep1\.vtt or ep1\.srt"):
-        find_subtitles(tmp_path / "ep1.mp4")
+    assert find_subtitles(tmp_path / "ep1.mp4") is None
     for own in ("ep1.srt", "ep1.mp4.srt", "ep1.pt-BR.sdh.vtt", "ep1.transcript.vtt"):
         (tmp_path / own).touch()
         assert find_subtitles(tmp_path / "ep1.mp4").name == own

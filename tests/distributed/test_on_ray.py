@@ -20,7 +20,8 @@ from erc_models.batch import collate
 from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.io.outputs import Output
 from erc_platform.recipe import load_recipe
-from erc_platform.runs.run import Run, runs_in
+from erc_platform.runs.folds import runs_in
+from erc_platform.runs.run import Run
 from erc_platform.runs.search import value_at
 from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import load_split
@@ -62,7 +63,7 @@ def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_fi
 
     experiment = tiny.experiment(tiny.recipe(recipe_file, *settings), manifest, filled_store)
     train, dev, test = (load_split(experiment, split) for split in ("train", "dev", "test"))
-    fit = ClassifierTrainer(experiment.recipe, experiment.inputs, manifest.labels, train, dev)
+    fit = ClassifierTrainer(experiment.recipe, experiment.inputs, manifest.targets, train, dev)
     while not fit.done:
         fit.run_epoch()
     run = Run.load(tmp_path)

@@ -20,7 +20,7 @@ KINDS = [extractor.model_fields["kind"].default for extractor in BUILT_IN if ext
 HALVED = [e.model_fields["kind"].default for e in BUILT_IN if e.uses_bf16]
 ON_GPU = [*HALVED, "elmo"]
 """The tiny recipe's faces need no network. The detectors are tried in test_gpu.py."""
-WITH_READERS = ["spectrogram", "faces", "face_frames", "face_cnn3d"]
+WITH_READERS = ["spectrogram", "speech", "faces", "face_frames", "face_cnn3d"]
 
 
 @pytest.fixture(params=KINDS)

@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 import torchvision
+import transformers
 from running import load, values
 from support import read_frames
 
@@ -15,6 +16,7 @@ from erc_platform.extractors.base import Row, Turn
 from erc_platform.extractors.video.faces import decode_crop
 from erc_platform.extractors.video.retinaface import MobileNet
 from erc_platform.io.media import Segment
+from erc_platform.pretrained import locate
 
 MEAN = (104, 117, 123)
 
@@ -141,3 +143,29 @@ def test_r3d_18_with_random_weights_equals_torchvisions(tmp_path):
         expected = network(pixels[[0, 2, 4, 6]].transpose(0, 1)[None])[0]
     (found,) = values(FaceCnn3d(model=str(tmp_path / "r3d.pth"), frames=4, size=32), [turn])
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", [pytest.param("dinov2", marks=pytest.mark.download), "ViT", "ConvNext"])
+def test_face_frames_gives_what_a_transformers_classifier_reads(family, tmp_path):
+    if family == "dinov2":
+        folder = locate({"model": "facebook/dinov2-small"})["model"].path
+        network, size = transformers.AutoModel.from_pretrained(folder), 224
+    else:
+        vit = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+        shape = vit if family == "ViT" else {"hidden_sizes": [4] * 4, "depths": [1] * 4}
+        network = getattr(transformers, f"{family}ForImageClassification")(
+            getattr(transformers, f"{family}Config")(**shape)
+        )
+        folder, size = tmp_path, 32
+        network.save_pretrained(folder)
+        transformers.ViTImageProcessor(image_mean=[0.2, 0.5, 0.7], image_std=[0.1, 0.3, 0.5]).save_pretrained(folder)
+        network.classifier = torch.nn.Identity()
+    jpeg = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (size, size, 3), np.uint8))[1].tobytes()
+    prepare = transformers.AutoImageProcessor.from_pretrained(folder, do_resize=False, do_center_crop=False)
+    with torch.no_grad():
+        output = network.eval()(**prepare(decode_crop(jpeg, size), return_tensors="pt"))
+    (found,) = values(FaceFrames(model=str(folder), size=size), [Turn(upstream=Row({"crops": [jpeg]}))])
+    np.testing.assert_allclose(found, output.pooler_output if family == "dinov2" else output.logits, atol=2e-3)
+    if family == "ViT":
+        with pytest.raises(ValueError, match="size"):
+            load(FaceFrames(model=str(folder)))

@@ -3,9 +3,12 @@ from typing import get_args
 
 import pytest
 import torch
+from sklearn.preprocessing import StandardScaler
+from torch.nn import functional as F
 
+from erc_models.batch import Batch
 from erc_models.config import ClassWeights
-from erc_models.losses import class_weights, focal_loss
+from erc_models.losses import Objective, class_weights, focal_loss
 
 MELD_TRAIN = torch.tensor([4710, 1743, 1205, 1109, 683, 271, 268])
 
@@ -54,3 +57,16 @@ def test_other_schemes_keep_the_mean_row_at_one(scheme, ratio):
 def test_counts_of_zero_and_one_are_safe(scheme):
     weights = class_weights(torch.tensor([50, 1, 0]), scheme)
     assert weights.isfinite().all() and 0 < weights[0] <= weights[1] and weights[2] == 1
+
+
+def test_the_other_tasks_losses_are_torchs_over_the_values_that_are_known():
+    torch.manual_seed(0)
+    outputs, values, weights = torch.randn(9, 3), 5 * torch.randn(9, 3) + 2, torch.tensor([1.0, 2, 0.5])
+    flags = (values > 2).float()
+    expected = F.binary_cross_entropy_with_logits(outputs[1:], flags[1:], pos_weight=weights, reduction="sum")
+    flags[0] = values[0, 1] = torch.nan
+    torch.testing.assert_close(Objective(weights, 0, "multilabel")(outputs, flags), expected)
+
+    standardised = torch.from_numpy(StandardScaler().fit_transform(values.numpy()))
+    objective = Objective.of("continuous", [Batch({}, None, None, values)], 3, "inverse", 2)
+    torch.testing.assert_close(objective(outputs, values), (outputs - standardised).square().nansum() / 2)

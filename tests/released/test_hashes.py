@@ -16,7 +16,7 @@ from erc_platform.recipe.registry import BUILT_IN_MODELS
 
 RELEASED = json.loads(Path(__file__).with_name("hashes_v1.json").read_text())
 CORRECTED = json.loads(Path(__file__).with_name("hashes_corrected.json").read_text())
-"""The features that were wrong in 0.1.0, and all that is made from them. The changelog names each."""
+"""The features that are new or were wrong in 0.1.0, and all that is made from them. The changelog names each."""
 AS_RELEASED = {"commonsense": "tokenization=plain", "speaker_faces": "threshold=0.3"}
 RAISED = dict.fromkeys(("text", "faces"), 2) | dict.fromkeys(
     ("tokens", "elmo", "commonsense", "knowledge", "compare", "spectrogram", "speaker_faces"), 1
@@ -24,19 +24,25 @@ RAISED = dict.fromkeys(("text", "faces"), 2) | dict.fromkeys(
 """The kinds that have a newer version, with the one that 0.1.0 had."""
 LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine": None} | {
     f"{kind}.max_windows": 20
-    for kind in ("Text", "Knowledge", "Elmo", "Commonsense", "ComParE", "Spectrogram", "Faces")
+    for kind in ("Text", "Knowledge", "Elmo", "Commonsense", "ComParE", "Spectrogram", "Speech", "Faces")
 }
 """No hash covers these. If one changes, raise the extractor's version."""
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_recipe_keeps_its_hashes(name, store):
+    assert hashes(load_recipe(name), store) == RELEASED.get(name, {}) | CORRECTED.get(name, {})
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_the_changelogs_overrides_give_the_released_hashes(name, store):
     recipe = load_recipe(name)
-    assert hashes(recipe, store) == RELEASED[name] | CORRECTED.get(name, {})
     kinds = {feature: extractor.kind for feature, extractor in recipe.features.items()}
     overrides = [f"features.{f}.{AS_RELEASED[kind]}" for f, kind in kinds.items() if kind in AS_RELEASED]
     overrides += [f"features.{f}.stored_version={RAISED[kind]}" for f, kind in kinds.items() if kind in RAISED]
-    assert hashes(load_recipe(name, overrides), store) == RELEASED[name]
+    overrides += ["inputs.audio=[spectrogram]"] * ("speech" in kinds)
+    found = hashes(load_recipe(name, overrides), store)
+    assert {key: value for key, value in found.items() if key != "speech"} == RELEASED[name]
 
 
 def test_later_settings_keep_their_defaults():

@@ -4,12 +4,14 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from erc_platform.corpora.targets import Targets
 from erc_platform.io.outputs import Output
 from erc_platform.recipe import load_recipe
 from erc_platform.runs.metrics import score
 from erc_platform.runs.run import write_run
 
 LABELS = ["calm", "=1+1", "<b>R&D_50%</b>|"]
+TARGETS = Targets(tuple(LABELS))
 TEXTS = ["NA", "007", '</script><img src=x onerror="document.title=1">', "two\nlines 🙂", "=1+1"]
 
 
@@ -59,7 +61,7 @@ def write_system(folder, skill, seeds=3, dialogues=40, overrides=()):
             "epoch": 2,
             "history": [{"epoch": n, "loss": 1 / n, "dev_weighted_f1": 0.5 - abs(n - 2) / 9} for n in (1, 2, 3)],
         }
-        metrics = {split: score(truth(listed)[w], shares.argmax(axis=1)[w], LABELS) for split, w in splits.items()}
+        metrics = {split: score(truth(listed)[w], shares.argmax(axis=1)[w], TARGETS) for split, w in splits.items()}
         recipe = load_recipe("m2er-text", [f"train.seed={seed}", f"name={folder.name}", *overrides])
         said = table.drop_columns("label")
         write_run(Output(folder) / f"seed-{seed}", recipe, record, {}, said, pa.table(predictions), metrics)

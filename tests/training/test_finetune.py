@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from erc_models.batch import collate
+from erc_models.losses import Objective
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.pretrained import locate
@@ -58,7 +59,7 @@ def test_it_learns_the_train_rows(job, context, device, precision, tmp_path):
 def test_a_padded_batch_gives_the_gradients_of_its_passages_run_alone(job, context):
     loop = EncoderTrainer(job(f"features.text.context={context}"))
     model, losses = loop.model.eval(), []
-    backward(model, loop.train, torch.ones(7), 0)
+    backward(model, loop.train, Objective(torch.ones(7)))
     found = [parameter.grad for parameter in model.parameters() if parameter.requires_grad]
     for passage in loop.train:
         tokens = passage.features["tokens"]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import tiny
 import torch
@@ -25,7 +27,7 @@ def start(recipe_file, manifest, filled_store):
     def make(*overrides, device="cpu"):
         experiment = tiny.experiment(tiny.recipe(recipe_file, *overrides), manifest, filled_store)
         splits = load_split(experiment, "train"), load_split(experiment, "dev")
-        return experiment, ClassifierTrainer(experiment.recipe, experiment.inputs, manifest.labels, *splits, device)
+        return experiment, ClassifierTrainer(experiment.recipe, experiment.inputs, manifest.targets, *splits, device)
 
     return make
 
@@ -131,7 +133,7 @@ def test_a_batch_that_is_run_in_parts_gives_the_same_gradients_and_probabilities
     fit.model.register_forward_pre_hook(lambda _, arguments: sizes.append(arguments[0].turns.numel()))
     for limit in (4096, 7):
         monkeypatch.setattr("erc_models.batch.PADDED_TURNS", limit)
-        loss = steps.backward(fit.model, fit.train, fit.class_weights, 2)
-        results.append([loss, [p.grad for p in fit.model.parameters()], steps.probabilities(fit.model, fit.train, 7)])
+        loss = steps.backward(fit.model, fit.train, replace(fit.objective, gamma=2))
+        results.append([loss, [p.grad for p in fit.model.parameters()], steps.outputs(fit.model, fit.train, 7)])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-6)
     assert sizes[:2] == [35, 35] and max(sizes[2:]) == 7

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.nn import functional as F
 
 from erc_models.layers import fit_scalers
+from erc_models.losses import Objective
 from erc_platform.training import steps
 from erc_platform.training.data import load_split
 
@@ -27,8 +28,12 @@ def work(rank, folder):
     dist.init_process_group("gloo", init_method=f"file://{folder}/group", rank=rank, world_size=2)
     results = []
     for model, dialogues in torch.load(folder / "cases.pt", weights_only=False):
-        updates = [(steps.backward(model, dialogues[part], WEIGHTS, 2.0), gradients(model)) for part in BATCHES]
-        results.append((updates, [steps.probabilities(model, dialogues[part], 7, batch=2) for part in BATCHES]))
+        updates = [
+            (steps.backward(model, dialogues[part], Objective(WEIGHTS, 2.0)), gradients(model)) for part in BATCHES
+        ]
+        results.append(
+            (updates, [steps.outputs(model, dialogues[part], 7, batch=2).softmax(dim=-1) for part in BATCHES])
+        )
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -57,7 +62,7 @@ def outcomes(tmp_path_factory, recipe_file, manifest, filled_store):
 def test_two_workers_give_one_workers_gradients(outcomes):
     for model, dialogues, updates, _ in outcomes:
         for part, (loss, found) in zip(BATCHES, updates, strict=True):
-            assert steps.backward(model, dialogues[part], WEIGHTS, 2.0) == pytest.approx(loss, rel=1e-5)
+            assert steps.backward(model, dialogues[part], Objective(WEIGHTS, 2.0)) == pytest.approx(loss, rel=1e-5)
             torch.testing.assert_close(found, gradients(model), rtol=1e-3, atol=1e-5)
 
 

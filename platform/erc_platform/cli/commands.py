@@ -8,11 +8,15 @@ import typer
 import erc_platform as erc
 from erc_platform.cli.options import (
     DEFAULT_STORE,
+    READERS,
+    AllowChanged,
     Columns,
     Corpus,
     Data,
     DryRun,
     Encoding,
+    Folds,
+    Gallery,
     Limit,
     Mlflow,
     Only,
@@ -21,10 +25,13 @@ from erc_platform.cli.options import (
     RecipeName,
     RunName,
     StoreUri,
+    Task,
+    Vectors,
     Workers,
     headers,
     pairs,
     read_corpus,
+    vector_files,
 )
 from erc_platform.errors import UserError
 from erc_platform.hardware.allocator import keep_freed_memory
@@ -57,12 +64,21 @@ def doctor(recipe: RecipeName, overrides: Overrides = None, plugin: Plugins = No
         raise UserError("\n".join([f"{len(problems)} of {diagnosis.features} features do not run.", *problems]))
 
 
+def download(
+    corpus: Annotated[str, typer.Argument(help="meld-text or emorynlp.")],
+    out: Annotated[str, typer.Option(help="The folder for its files.")],
+) -> Result:
+    """Fetch a corpus from its makers, by commit and checksum."""
+    return erc.download(corpus, out)
+
+
 def prepare(
-    corpus: Annotated[str, typer.Argument(help="The reader: meld, iemocap, meisd, or csv for a table of your own.")],
+    corpus: Annotated[str, typer.Argument(help=f"The reader: {READERS}.")],
     path: Annotated[str, typer.Argument(help="The corpus's folder, or the table.")],
     out: Annotated[str, typer.Option(help="The manifest to write, a .parquet file.")],
     column: Columns = None,
     encoding: Encoding = None,
+    task: Task = None,
     labels: Annotated[str | None, typer.Option(metavar="A,B,C", help="csv: the only labels, in order.")] = None,
     seed: Annotated[int | None, typer.Option(help="Draws the splits that the corpus lacks. [default: 0]")] = None,
     classes: Annotated[int | None, typer.Option(help="iemocap: 6 or 4. [default: 6]")] = None,
@@ -77,6 +93,7 @@ def prepare(
         "column": headers(column) or None,
         "labels": [label.strip() for label in labels.split(",") if label.strip()] if labels else None,
         "encoding": encoding,
+        "task": task,
         "seed": seed,
         "classes": classes,
         "test_session": test_session,
@@ -93,6 +110,7 @@ def extract(
     corpus: Corpus = None,
     column: Columns = None,
     encoding: Encoding = None,
+    task: Task = None,
     only: Only = None,
     limit: Limit = None,
     dry_run: DryRun = False,
@@ -102,7 +120,9 @@ def extract(
 
     Rerunning computes only what is missing.
     """
-    return extract_recipes([recipe], data, overrides or [], store, corpus, only or [], limit, dry_run, column, encoding)
+    return extract_recipes(
+        [recipe], data, overrides or [], store, corpus, only or [], limit, dry_run, column, encoding, task
+    )
 
 
 def extract_recipes(
@@ -116,13 +136,14 @@ def extract_recipes(
     dry_run: bool,
     column: list[str] | None = None,
     encoding: str | None = None,
+    task: str | None = None,
 ) -> Result:
     from erc_platform.recipe import load_recipes
 
     # In `--only a b`, the second name arrives among the overrides.
     features = [name for word in [*only, *words] if "=" not in word for name in word.split(",")] if only else []
     settings = load_recipes(names, [word for word in words if "=" in word or not only])
-    manifest = read_corpus(data, corpus, column, encoding)
+    manifest = read_corpus(data, corpus, column, encoding, task)
     return erc.extract(settings, manifest, store=store, only=features, limit=limit, dry_run=dry_run)
 
 
@@ -155,6 +176,7 @@ def finetune(
     corpus: Corpus = None,
     column: Columns = None,
     encoding: Encoding = None,
+    task: Task = None,
     out: Annotated[str | None, typer.Option(help="A folder for a copy of the Weights, besides the store's.")] = None,
     workers: Workers = None,
     dry_run: DryRun = False,
@@ -165,7 +187,7 @@ def finetune(
     It is saved in the store as Weights. Rerunning resumes.
     """
     keep_freed_memory()
-    settings, manifest = erc.load_recipe(recipe, overrides or []), read_corpus(data, corpus, column, encoding)
+    settings, manifest = erc.load_recipe(recipe, overrides or []), read_corpus(data, corpus, column, encoding, task)
     return erc.finetune(settings, manifest, store=store, out=out, workers=workers, dry_run=dry_run)
 
 
@@ -177,8 +199,10 @@ def train(
     corpus: Corpus = None,
     column: Columns = None,
     encoding: Encoding = None,
+    task: Task = None,
     out: Annotated[str | None, typer.Option(help="The run's folder. [default: runs/<recipe>-<hash>]")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Train N seeds, into seed-<n>.")] = None,
+    folds: Folds = None,
     workers: Workers = None,
     dry_run: DryRun = False,
     plugin: Plugins = None,
@@ -189,9 +213,20 @@ def train(
     The epoch is chosen on dev. Rerunning resumes.
     """
     keep_freed_memory()
-    settings, manifest = erc.load_recipe(recipe, overrides or []), read_corpus(data, corpus, column, encoding)
+    settings, manifest = (
+        erc.load_recipe(recipe, overrides or []),
+        read_corpus(data, corpus, column, encoding, task, folds),
+    )
     return erc.train(
-        settings, manifest, store=store, out=out, seeds=seeds, workers=workers, dry_run=dry_run, mlflow=mlflow
+        settings,
+        manifest,
+        store=store,
+        out=out,
+        seeds=seeds,
+        folds=folds,
+        workers=workers,
+        dry_run=dry_run,
+        mlflow=mlflow,
     )
 
 
@@ -203,6 +238,7 @@ def tune(
     corpus: Corpus = None,
     column: Columns = None,
     encoding: Encoding = None,
+    task: Task = None,
     out: Annotated[str | None, typer.Option(help="The sweep's folder. [default: sweeps/<recipe>-<hash>]")] = None,
     trials: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many settings to try.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="For the winner. [default: 3]")] = None,
@@ -214,7 +250,7 @@ def tune(
 
     Only the winner is scored on test. Rerunning resumes.
     """
-    settings, manifest = erc.load_recipe(recipe, overrides or []), read_corpus(data, corpus, column, encoding)
+    settings, manifest = erc.load_recipe(recipe, overrides or []), read_corpus(data, corpus, column, encoding, task)
     return erc.tune(
         settings, manifest, store=store, out=out, trials=trials, seeds=seeds, dry_run=dry_run, mlflow=mlflow
     )
@@ -228,8 +264,10 @@ def study(
     corpus: Corpus = None,
     column: Columns = None,
     encoding: Encoding = None,
+    task: Task = None,
     out: Annotated[str | None, typer.Option(help="The study's folder. [default: studies/<name>-<hash>]")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Instead of the study's number.")] = None,
+    folds: Folds = None,
     small: Annotated[bool, typer.Option("--small", help="Use the -small forms of the built-in recipes.")] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="ROW", help="Just this row; may be repeated.")] = None,
     dry_run: DryRun = False,
@@ -240,9 +278,9 @@ def study(
 
     It is written beside the paper's figures. Rerunning skips what is finished.
     """
-    manifest, rows = read_corpus(data, corpus, column, encoding), only or []
+    manifest, rows = read_corpus(data, corpus, column, encoding, task, folds), only or []
     shared: dict[str, Any] = {"store": store, "overrides": overrides, "dry_run": dry_run, "mlflow": mlflow}
-    return erc.study(name, manifest, out=out, seeds=seeds, small=small, only=rows, **shared)
+    return erc.study(name, manifest, out=out, seeds=seeds, folds=folds, small=small, only=rows, **shared)
 
 
 def report(
@@ -258,6 +296,39 @@ def report(
     return erc.report(sources, out, split=split)
 
 
+def evaluate(
+    run: RunName,
+    data: Data,
+    mapping: Annotated[
+        list[str] | None, typer.Option("--map", metavar="THEIRS=RUNS", help="The run's name for a label; may repeat.")
+    ] = None,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    split: Annotated[
+        str | None, typer.Option(help="train, dev, test or all. [default: its own test split, or else all]")
+    ] = None,
+    out: Annotated[str | None, typer.Option(help="A folder for the scores and the predictions.")] = None,
+    corpus: Corpus = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    task: Task = None,
+    gallery: Gallery = None,
+    vectors: Vectors = None,
+    plugin: Plugins = None,
+    allow_changed_plugins: AllowChanged = False,
+) -> Result:
+    """Score a trained run on another corpus.
+
+    Labels that the run lacks are counted and named, and not scored.
+    """
+    # In `--map a=b c=d`, the second pair arrives as an argument.
+    labels = pairs("--map", "THEIRS=RUNS", "happiness=joy", (mapping or []) + (more or []))
+    inputs: dict[str, Any] = {"gallery": gallery, "vectors": vector_files(vectors)}
+    manifest = read_corpus(data, corpus, column, encoding, task)
+    return erc.evaluate(
+        run, manifest, map=labels, split=split, out=out, allow_changed_plugins=allow_changed_plugins, **inputs
+    )
+
+
 def predict(
     run: RunName,
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="A table, a recording, subtitles or a manifest.")],
@@ -266,17 +337,10 @@ def predict(
     corpus: Annotated[str | None, typer.Option(help="The reader, if INPUT is a whole corpus.")] = None,
     column: Columns = None,
     encoding: Encoding = None,
-    gallery: Annotated[
-        str | None,
-        typer.Option(metavar="FOLDER|run", help="Photos by name, or `run` for the people it was trained on."),
-    ] = None,
-    vectors: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=PATH", help="INPUT's vectors for a precomputed feature.")
-    ] = None,
+    gallery: Gallery = None,
+    vectors: Vectors = None,
     plugin: Plugins = None,
-    allow_changed_plugins: Annotated[
-        bool, typer.Option("--allow-changed-plugins", help="Use a plug-in that was edited since training.")
-    ] = False,
+    allow_changed_plugins: AllowChanged = False,
 ) -> Result:
     """Label a conversation with a trained run.
 
@@ -284,7 +348,7 @@ def predict(
     """
     from erc_platform.workflows.predict import predict
 
-    names, files = headers(column), pairs("--vectors", "NAME=PATH", "mine=vectors.parquet", vectors)
+    names, files = headers(column), vector_files(vectors)
     return predict(run, source, out, subtitles, corpus, names, gallery, encoding, files, allow_changed_plugins)
 
 
@@ -301,4 +365,20 @@ def export(
     return erc.export(run, out, with_text=with_text, with_faces=with_faces)
 
 
-ALL = (demo, recipes, doctor, prepare, extract, faces, finetune, train, tune, study, report, predict, export)
+ALL = (
+    demo,
+    recipes,
+    doctor,
+    download,
+    prepare,
+    extract,
+    faces,
+    finetune,
+    train,
+    tune,
+    study,
+    report,
+    evaluate,
+    predict,
+    export,
+)

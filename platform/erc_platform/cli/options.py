@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from erc_platform.corpora.manifest import Manifest
 
 DEFAULT_STORE = "erc-store"
+READERS = "meld, iemocap, meisd, emorynlp, dailydialog, csv, folders"
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A name from `erc recipes`, or a YAML file.")]
 RunName = Annotated[str, typer.Argument(help="A run's or a sweep's folder, URI or Hugging Face hub id.")]
@@ -20,14 +21,21 @@ Data = Annotated[
     str, typer.Option(envvar="ERC_DATA", help="The corpus's folder or table, or a manifest; a path or a URI.")
 ]
 StoreUri = Annotated[str, typer.Option("--store", envvar="ERC_STORE", help="The feature store: a folder or a URI.")]
-Corpus = Annotated[
-    str | None, typer.Option(help="The reader: meld, iemocap, meisd, csv or a plug-in. [default: csv or meld]")
-]
+Corpus = Annotated[str | None, typer.Option(help=f"The reader: {READERS}, or a plug-in. [default: by its files]")]
 Only = Annotated[list[str] | None, typer.Option(metavar="FEATURE", help="Just these features, and what they read.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Just the first N dialogues.")]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Data-parallel workers.")]
 Columns = Annotated[list[str] | None, typer.Option(metavar="NAME=HEADER", help="A table's own header; may repeat.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text file, such as cp1251 or gbk.")]
+Task = Annotated[str | None, typer.Option(help="classes, multilabel or continuous. [default: by the labels]")]
+Folds = Annotated[str | None, typer.Option(metavar="K|COLUMN", help="Cross-validate; `speaker` leaves out each one.")]
+Gallery = Annotated[
+    str | None, typer.Option(metavar="FOLDER|run", help="Photos by name, or `run` for the people it was trained on.")
+]
+Vectors = Annotated[list[str] | None, typer.Option(metavar="NAME=PATH", help="These rows' precomputed vectors.")]
+AllowChanged = Annotated[
+    bool, typer.Option("--allow-changed-plugins", help="Use a plug-in that was edited since training.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe and the work still to do.")]
 Plugins = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A Python file that registers plug-ins; may repeat.")
@@ -47,6 +55,23 @@ def headers(column: list[str] | None) -> dict[str, str]:
     return {name.lower(): header for name, header in pairs("--column", "NAME=HEADER", "text=Utterance", column).items()}
 
 
-def read_corpus(data: str, corpus: str | None, column: list[str] | None, encoding: str | None) -> "Manifest":
-    options: dict[str, Any] = {"column": headers(column), "encoding": encoding}
-    return erc.load_corpus(data, corpus, **{name: value for name, value in options.items() if value})
+def vector_files(vectors: list[str] | None) -> dict[str, str]:
+    return pairs("--vectors", "NAME=PATH", "mine=vectors.parquet", vectors)
+
+
+def read_corpus(
+    data: str,
+    corpus: str | None,
+    column: list[str] | None,
+    encoding: str | None,
+    task: str | None = None,
+    folds: str | None = None,
+) -> "Manifest":
+    from erc_platform import progress
+    from erc_platform.corpora.own_columns import remarks_using
+
+    options: dict[str, Any] = {"column": headers(column), "encoding": encoding, "task": task}
+    manifest = erc.load_corpus(data, corpus, progress=False, **{name: each for name, each in options.items() if each})
+    for remark in remarks_using(manifest.remarks, folds):
+        progress.note(remark)
+    return manifest

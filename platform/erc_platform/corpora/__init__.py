@@ -8,26 +8,45 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from erc_platform.corpora import dailydialog, emorynlp, meisd
 from erc_platform.corpora.iemocap import read_iemocap
-from erc_platform.corpora.manifest import Manifest
+from erc_platform.corpora.label_folders import read_label_folders
+from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.corpora.manifest_file import read_manifest
-from erc_platform.corpora.meisd import read_meisd
-from erc_platform.corpora.meld import read_meld
+from erc_platform.corpora.meld import CLIP_FOLDERS, read_meld
+from erc_platform.corpora.own_columns import medium_of
 from erc_platform.corpora.own_table import read_own_table
+from erc_platform.corpora.searching import entries
 from erc_platform.corpora.tables import READERS as TABLES
 from erc_platform.corpora.tables.in_memory import InMemory, is_table
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Remote, listing, located
 from erc_platform.plugins.registry import CORPORA
 
-CORPORA.built_in |= {"meld": read_meld, "iemocap": read_iemocap, "meisd": read_meisd, "csv": read_own_table}
+CORPORA.built_in |= {
+    "meld": read_meld,
+    "iemocap": read_iemocap,
+    "meisd": meisd.read_meisd,
+    "emorynlp": emorynlp.read_emorynlp,
+    "dailydialog": dailydialog.read_dailydialog,
+    "csv": read_own_table,
+    "folders": read_label_folders,
+}
+SIGNS = {
+    "meld": (*(f"{split}_sent_emo.csv" for split in SPLITS), *CLIP_FOLDERS.values()),
+    "emorynlp": tuple(map(emorynlp.FILE.format, SPLITS)),
+    "dailydialog": tuple(map(dailydialog.FILE.format, dailydialog.SPLITS.values())),
+    "meisd": (meisd.FILE,),
+    "iemocap": ("emoevaluation",),
+}
+"""The names of files and folders by which a corpus's folder is known."""
 
 
 def load_corpus(source: Any, kind: str | None = None, **options: object) -> Manifest:
     """A corpus as it was downloaded, a table, or a manifest that `erc prepare` wrote. `options` are its reader's."""
     listing.cache_clear()
     path: Any = InMemory(source) if is_table(source) else _existing(source)
-    kind = (kind or ("csv" if path.suffix.lower() in TABLES else "meld")).lower()
+    kind = (kind or kind_of(path)).lower()
     if not (read := CORPORA.find(kind)):
         raise UserError(f"There is no reader for the corpus {kind!r}. Choose from: {', '.join(CORPORA.kinds())}.")
     if isinstance(path, InMemory) and kind != "csv":
@@ -43,6 +62,17 @@ def load_corpus(source: Any, kind: str | None = None, **options: object) -> Mani
         raise UserError(f"The {kind} reader returned a {type(corpus).__name__}. It must return a DataFrame.")
     rows: Any = InMemory(corpus, path if path.is_dir() else path.parent)
     return replace(read_own_table(rows), source=str(path), corpus=kind)
+
+
+def kind_of(path: Any) -> str:
+    """The reader for a table or a folder. MELD's reader explains what is none of them, such as a packed archive."""
+    if not path.is_dir():
+        return "csv" if path.suffix.lower() in TABLES else "meld"
+    names = {entry.name.lower() for entry in entries(path, closed=(*CLIP_FOLDERS.values(), "sentences"))}
+    names |= {"emoevaluation" for _ in path.glob("*/Session1/dialog/EmoEvaluation")}
+    if known := [kind for kind, signs in SIGNS.items() if names & set(signs)]:
+        return known[0]
+    return "folders" if any(map(medium_of, names)) else "meld"
 
 
 def _existing(source: Any) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pickle
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from itertools import chain, groupby
 from operator import attrgetter
@@ -39,6 +39,8 @@ class Utterance:
     """The audio file is this utterance's alone, so the times are the video's."""
     stated_seconds: float | None = None
     """How long the corpus says that this row's own clip lasts."""
+    extra: Mapping[str, str] | None = field(default=None, compare=False)
+    """By header, the corpus's further columns that have few values, by which it can be cut into folds."""
 
     def segment(self, medium: str) -> Segment | None:
         """This row's "audio" or "video"; None when it has no file. Needs `Manifest.with_digests`."""
@@ -51,7 +53,7 @@ class Utterance:
 
 
 Dialogue = Sequence[Utterance]
-_values = attrgetter(*(field.name for field in fields(Utterance)))
+_values = attrgetter(*(each.name for each in fields(Utterance)))
 
 
 class Compressed(Dialogue):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance
+from erc_platform.corpora.targets import Targets, Task
 from erc_platform.errors import UserError
 from erc_platform.io.digests import file_digests
 from erc_platform.io.locations import located
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 SPLITS = ("train", "dev", "test")
 MEDIA = ("audio", "video")
+DRAWN = "splits drawn"
+MAX_FOLDS = 100
 MAX_TURNS = 3000
 """Attention over a dialogue takes memory by the square of its length."""
 HASHED_AT_A_TIME = 256
@@ -38,6 +41,8 @@ class Manifest(Result):
     """What the reader noticed about the corpus as a whole."""
     protocol: str = ""
     """What a result must say about its splits and labels, if the corpus has no standard ones."""
+    task: Task = "classes"
+    """For "continuous", `labels` are the names of the targets."""
 
     def __post_init__(self) -> None:
         if long := next((dialogue for dialogue in self.dialogues if len(dialogue) > MAX_TURNS), None):
@@ -52,18 +57,35 @@ class Manifest(Result):
     def __repr__(self) -> str:
         return f"<Manifest of {self.source}: {len(self.dialogues):,} dialogues, labels {', '.join(self.labels)}>"
 
+    @property
+    def targets(self) -> Targets:
+        return Targets(self.labels, self.task)
+
+    @property
+    def has_own_test(self) -> bool:
+        """Whether its makers or its user chose a test split, and it was not drawn."""
+        return DRAWN not in self.protocol and any(u.label for u in self.split("test"))
+
+    def protocol_without_splits(self) -> str:
+        """What still holds if other splits replace its own."""
+        return ", ".join(part for part in self.protocol.split(", ") if not ("drawn" in part or "test" in part))
+
     def blocks(self) -> Iterator[Block]:
         rows = []
         for name in SPLITS:
             split = self.split(name)
-            counts = Counter(u.label for u in split)
-            rows.append([name, len(split.dialogues), counts.total(), *(counts[label] for label in self.labels)])
+            counts = Counter(label for u in split for label in self.targets.names_in(u.label))
+            size = sum(map(len, split.dialogues))
+            rows.append([name, len(split.dialogues), size, *(counts[label] for label in self.labels)])
         yield Table(f"Corpus {self.corpus}", ["split", "dialogues", "rows", *self.labels], rows)
         if self.protocol:
             yield f"Protocol: {self.protocol}"
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each utterance, with its ids, split, speaker, text, label, files and times."""
+        """A row for each utterance, with its ids, split, speaker, text, label, files and times.
+
+        Each continuous target also has a column of numbers.
+        """
         import pandas as pd
 
         names = [
@@ -78,10 +100,22 @@ class Manifest(Result):
             "start",
             "end",
         ]
-        return pd.DataFrame(map(attrgetter(*names), self), columns=names)
+        frame = pd.DataFrame(map(attrgetter(*names), self), columns=names)
+        if self.task == "continuous":
+            own = [f"label_{name}" if name in names else name for name in self.labels]
+            frame[own] = self.targets.encode(u.label for u in self)
+        return frame
 
     def split(self, name: str) -> Manifest:
         return replace(self, dialogues=tuple(d for d in self.dialogues if d[0].split == name))
+
+    def relabelled(self, targets: Targets, renamed: Mapping[str, str]) -> Manifest:
+        """With these targets. `renamed` has the new name of each label that is kept."""
+
+        def moved(dialogue: Dialogue) -> Dialogue:
+            return Compressed(replace(u, label=self.targets.translate(u.label, targets, renamed)) for u in dialogue)
+
+        return replace(self, labels=targets.names, task=targets.task, dialogues=tuple(map(moved, self.dialogues)))
 
     def without_test(self) -> Manifest:
         return replace(self, dialogues=tuple(d for d in self.dialogues if d[0].split != "test"))
@@ -93,6 +127,18 @@ class Manifest(Result):
         starts = range(0, len(self.dialogues), HASHED_AT_A_TIME)
         groups = (_with_digests(self.dialogues[start : start + HASHED_AT_A_TIME], media) for start in starts)
         return replace(self, dialogues=tuple(dialogue for group in groups for dialogue in group))
+
+    def with_digests_of(self, other: Manifest) -> Manifest:
+        """`other` has the same rows in the same order."""
+        if not any(u.audio_digest or u.video_digest for u in other):
+            return self
+        dialogues = (
+            Compressed(
+                replace(u, audio_digest=v.audio_digest, video_digest=v.video_digest) for u, v in zip(*pair, strict=True)
+            )
+            for pair in zip(self.dialogues, other.dialogues, strict=True)
+        )
+        return replace(self, dialogues=tuple(dialogues))
 
 
 def _with_digests(dialogues: Sequence[Dialogue], media: Sequence[str]) -> Iterator[Dialogue]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from erc_platform.corpora.dialogues import Utterance, group_dialogues
-from erc_platform.corpora.manifest import SPLITS, Manifest
+from erc_platform.corpora.manifest import MAX_FOLDS, SPLITS, Manifest
+from erc_platform.corpora.targets import Targets, checked_task
 from erc_platform.errors import UserError, check_format
 from erc_platform.io.locations import Location, beside
-from erc_platform.io.records import write_whole
+from erc_platform.io.records import parquet_bytes, write_whole
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"erc_platform"
 ROWS_AT_A_TIME = 1024
+TARGETS = "erc_targets"
+"""A column with the task and its names, unless it is classes. Unlike metadata, a column survives an edit in pandas."""
 REQUIRED = ("split", "dialogue_id", "utterance_id", "turn", "speaker", "text")
 SCHEMA = pa.schema(
     {
@@ -48,11 +52,14 @@ SCHEMA = pa.schema(
 def write_manifest(manifest: Manifest, path: Path) -> None:
     about = {"corpus": manifest.corpus, "labels": manifest.labels, "protocol": manifest.protocol}
     metadata = {"format_version": FORMAT_VERSION, **about, "remarks": manifest.remarks}
-    table = pa.Table.from_pylist(
-        [asdict(u) for u in manifest], SCHEMA.with_metadata({METADATA_KEY: json.dumps(metadata)})
-    )
-    pq.write_table(table, buffer := pa.BufferOutputStream())
-    write_whole(path, buffer.getvalue().to_pybytes())
+    rows = [asdict(u) for u in manifest]
+    table = pa.Table.from_pylist(rows, SCHEMA.with_metadata({METADATA_KEY: json.dumps(metadata)}))
+    for title in dict.fromkeys(title for row in rows for title in row["extra"] or ()):
+        if title not in (*SCHEMA.names, TARGETS):
+            table = table.append_column(title, pa.array([(row["extra"] or {}).get(title) for row in rows], pa.string()))
+    if manifest.task != "classes":
+        table = table.append_column(TARGETS, pa.repeat(json.dumps([manifest.task, *manifest.labels]), len(rows)))
+    write_whole(path, parquet_bytes(table))
 
 
 def read_manifest(path: Location) -> Manifest:
@@ -63,11 +70,11 @@ def read_manifest(path: Location) -> Manifest:
             raise UserError(f"{path} is not a manifest: it lacks {', '.join(missing)}. Make one with `erc prepare`.")
         metadata = json.loads((file.schema_arrow.metadata or {}).get(METADATA_KEY, b"{}"))
         check_format(metadata.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
-        labels = metadata.get("labels")
-        dialogues = group_dialogues(_checked(row, path, n, labels) for n, row in enumerate(_rows(file), start=1))
+        targets = _targets(file, path, metadata)
+        dialogues = group_dialogues(_checked(row, path, n, targets) for n, row in enumerate(_rows(file), start=1))
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable manifest ({error}). Make it again with `erc prepare`.") from error
-    labels = labels or sorted({u.label for dialogue in dialogues for u in dialogue if u.label})
+    labels = targets.names or sorted({u.label for dialogue in dialogues for u in dialogue if u.label})
     if not dialogues:
         raise UserError(f"{path} has no rows. Make it again with `erc prepare`.")
     for dialogue in dialogues:
@@ -79,7 +86,21 @@ def read_manifest(path: Location) -> Manifest:
             if count > 1:
                 raise UserError(f"{where} has {count} rows with {column} {value}. Keep one.")
     corpus, protocol = metadata.get("corpus", "manifest"), metadata.get("protocol", "")
-    return Manifest(str(path), corpus, tuple(labels), dialogues, tuple(metadata.get("remarks", ())), protocol)
+    remarks = tuple(metadata.get("remarks", ()))
+    return Manifest(str(path), corpus, tuple(labels), dialogues, remarks, protocol, targets.task)
+
+
+def _targets(file: pq.ParquetFile, path: Location, metadata: dict[str, Any]) -> Targets:
+    if TARGETS not in file.schema_arrow.names:
+        return Targets(tuple(metadata.get("labels") or ()))
+    try:
+        (stated,) = file.read([TARGETS])[TARGETS].drop_null().unique().to_pylist()
+        task, *names = json.loads(stated)
+    except (ValueError, TypeError) as error:
+        raise UserError(
+            f"{path}: {TARGETS} must be the same on every row. Make it again with `erc prepare`."
+        ) from error
+    return Targets(tuple(names), checked_task(task))
 
 
 def is_as_written(path: Path) -> bool:
@@ -92,18 +113,30 @@ def is_as_written(path: Path) -> bool:
 
 def _rows(file: pq.ParquetFile) -> Iterator[dict[str, Any]]:
     columns = pa.schema(field for field in SCHEMA if field.name in file.schema_arrow.names)
-    for batch in file.iter_batches(ROWS_AT_A_TIME, columns=columns.names, use_threads=False):
-        yield from batch.select(columns.names).cast(columns).to_pylist()
+    others = [f.name for f in file.schema_arrow if f.name not in (*SCHEMA.names, TARGETS) and _has_few_values(file, f)]
+    for batch in file.iter_batches(ROWS_AT_A_TIME, columns=[*columns.names, *others], use_threads=False):
+        extras = batch.select(others).cast(pa.schema(dict.fromkeys(others, pa.string()))).to_pylist()
+        for row, extra in zip_longest(batch.select(columns.names).cast(columns).to_pylist(), extras):
+            yield row | {"extra": {name: cell for name, cell in (extra or {}).items() if cell} or None}
 
 
-def _checked(row: dict[str, Any], path: Location, number: int, labels: Sequence[str] | None) -> Utterance:
+def _has_few_values(file: pq.ParquetFile, column: pa.Field) -> bool:
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type) or column.name.startswith("__index"):
+        return False
+    return len(file.read([column.name])[column.name].unique()) <= MAX_FOLDS
+
+
+def _checked(row: dict[str, Any], path: Location, number: int, targets: Targets) -> Utterance:
     if empty := [name for name in REQUIRED if row[name] is None]:
         raise UserError(f"{path}, row {number}: {empty[0]} is empty. Fill it in.")
     if row["split"] not in SPLITS:
         raise UserError(f"{path}, row {number}: the split {row['split']!r} is not one of {', '.join(SPLITS)}.")
     row["label"] = row.get("label") or None
-    if labels and row["label"] and row["label"] not in labels:
-        raise UserError(f"{path}, row {number}: the label {row['label']!r} is not one of {', '.join(labels)}.")
+    if targets.names and row["label"] and not targets.accepts(row["label"]):
+        wanted = "a number for each" if targets.task == "continuous" else "one"
+        raise UserError(
+            f"{path}, row {number}: the label {row['label']!r} is not {wanted} of {', '.join(targets.names)}."
+        )
     for column in ("audio_path", "video_path"):
         row[column] = beside(path, row[column]) if row.get(column) else None
     return Utterance(**row)

@@ -7,15 +7,13 @@ decide what the corpus holds: a row without a clip is kept, and a clip without a
 from __future__ import annotations
 
 import math
-import os
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from erc_platform.corpora.dialogues import Utterance, group_dialogues
 from erc_platform.corpora.manifest import SPLITS, Manifest
+from erc_platform.corpora.searching import entries, whole_number
 from erc_platform.corpora.tables import read_table
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
@@ -25,7 +23,6 @@ from erc_platform.io.media import Unreadable, duration
 LABELS = ("neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear")
 CLIP_FOLDERS = {"train": "train_splits", "dev": "dev_splits_complete", "test": "output_repeated_splits_test"}
 TWIN_PREFIX = "final_videos_test"
-SEARCH_DEPTH = 3
 ARCHIVES = (".tar.gz", ".tgz", ".tar")
 UNPACK = (
     "Unpack MELD.Raw.tar.gz, then the train, dev and test archives inside it (the train CSV is in train.tar.gz), "
@@ -54,7 +51,7 @@ def read_meld(path: Location, plain_names: bool = False, encoding: str | None = 
             f"{path} is a file. Give the folder that holds MELD's three CSVs, or a .parquet manifest. "
             "For a table of your own, add --corpus csv."
         )
-    found = list(_entries(path.resolve(), SEARCH_DEPTH))
+    found = list(entries(path.resolve(), closed=CLIP_FOLDERS.values()))
     archives = [entry for entry in found if entry.name.lower().endswith(ARCHIVES)]
 
     utterances: list[Utterance] = []
@@ -104,27 +101,15 @@ def read_meld(path: Location, plain_names: bool = False, encoding: str | None = 
     return Manifest(str(path), "meld", LABELS, group_dialogues(utterances), tuple(remarks))
 
 
-def _entries(folder: Location, depth: int) -> Iterator[Location]:
-    """What lies under a folder, leaving out hidden files and the contents of the clip folders."""
-    if isinstance(folder, Path) and not os.access(folder, os.R_OK | os.X_OK):
-        return
-    entries: list[Location] = [*folder.iterdir()]
-    for entry in sorted(entries, key=str):
-        if not entry.name.startswith("."):
-            yield entry
-            if depth > 1 and entry.is_dir() and entry.name.lower() not in CLIP_FOLDERS.values():
-                yield from _entries(entry, depth - 1)
-
-
 def _read_rows(path: Location, encoding: str | None) -> tuple[list[Row], Sequence[str]]:
     """In order of their ids: the ids have gaps, and the times overlap. Also returns remarks."""
     rows = []
-    lines: dict[tuple[int, int], int] = {}
+    lines: dict[tuple[int, ...], int] = {}
     columns = ("Utterance", "Speaker", "Emotion", "Dialogue_ID", "Utterance_ID")
     table = read_table(path, columns, optional=("StartTime", "EndTime"), encoding=encoding)
     for line, cells in table.rows.items():
         where = f"{path}, line {line}"
-        key = dialogue, utterance = _id(cells, "Dialogue_ID", where), _id(cells, "Utterance_ID", where)
+        key = dialogue, utterance = tuple(whole_number(cells, name, where) for name in columns[-2:])
         if key in lines:
             raise UserError(
                 f"{where}: dialogue {dialogue}, utterance {utterance} is on line {lines[key]} too. Keep one."
@@ -137,12 +122,6 @@ def _read_rows(path: Location, encoding: str | None) -> tuple[list[Row], Sequenc
         speaker, text = cells["Speaker"].translate(REPAIRS), cells["Utterance"].translate(REPAIRS)
         rows.append(Row(dialogue, utterance, speaker, text, label, length))
     return sorted(rows, key=lambda row: (row.dialogue, row.utterance)), table.remarks
-
-
-def _id(cells: dict[str, str], column: str, where: str) -> int:
-    if not (match := re.fullmatch(r"(\d+)(?:[.,]0{1,2})?", cells[column])):
-        raise UserError(f"{where}: {column} is {cells[column]!r}, not a whole number. Mend or delete the row.")
-    return int(match[1])
 
 
 def _choose_clip(row: Row, clips: dict[str, Location], twins: bool) -> tuple[str | None, str | None]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import mimetypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from erc_platform.corpora.spelling import folded, visible
 from erc_platform.corpora.tables import Table, read_table
 from erc_platform.corpora.tables.grid import plain_name
+from erc_platform.corpora.targets import Task
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Location, beside, is_uri
 
@@ -37,7 +38,14 @@ SPELLINGS = {
 """By column, best first."""
 MEDIA_FILE = _each("file media recording clip", "- path name file", "path")
 """Of a column that may name sound or video. It serves where there is neither of those two."""
-REQUIRED = ("dialogue_id", "text")
+USUALLY_REQUIRED = ("dialogue_id", "text")
+"""A table that names recordings needs neither."""
+DIMENSIONS = ("valence", "arousal", "activation", "dominance")
+"""The usual headers of continuous targets."""
+TARGET = "label:"
+"""Begins the name of a column that holds one of several labels or targets."""
+UNUSED = "These columns are not used: "
+REMEDY = "Name other headers with --column NAME=HEADER."
 NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
 """How R, pandas, Excel and databases write an empty cell. In text, ids and names these stay text."""
 MAY_HAVE_NO_VALUE = ("label", "split", "audio", "video", "start", "end")
@@ -64,9 +72,8 @@ def seconds_in_unit(header: str) -> float:
 
 def guessed_columns(table: Table, mapped: Mapping[str, str]) -> set[str]:
     """Those that were found under another of their usual headers."""
-    return {
-        name for name, title in table.headers.items() if name not in mapped and plain_name(title) != plain_name(name)
-    }
+    own = {name: title for name, title in table.headers.items() if name not in mapped and not name.startswith(TARGET)}
+    return {name for name, title in own.items() if plain_name(title) != plain_name(name)}
 
 
 def media_path(table: Location, cell: str) -> str | None:
@@ -75,31 +82,92 @@ def media_path(table: Location, cell: str) -> str | None:
     return beside(table, str(Path(PureWindowsPath(cell).as_posix()).expanduser()))
 
 
-def read_columns(path: Location, mapped: Mapping[str, str], labels: Sequence[str], encoding: str | None) -> Table:
-    """Every row gets every column.
+def remarks_using(remarks: Sequence[str], column: str | None) -> Iterator[str]:
+    """A reader's remarks, for a command that does use this further column."""
+    for remark in remarks:
+        if not (column and remark.startswith(UNUSED)):
+            yield remark
+        elif rest := [t for t in remark[len(UNUSED) : -1].split(", ") if plain_name(t) != plain_name(column)]:
+            yield f"{UNUSED}{', '.join(rest)}."
+
+
+def label_columns(table: Table) -> list[str]:
+    return [name for name in table.headers if name == "label" or name.startswith(TARGET)]
+
+
+def read_columns(
+    path: Location, mapped: Mapping[str, str], labels: Sequence[str], encoding: str | None, task: Task | None = None
+) -> Table:
+    """Every row gets every column. Where the table has no dialogues, each of its files is one.
 
     `mapped` gives the file's own header for any column, or "" to ignore one. `labels` are never taken for empty.
     """
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give the table's own file.")
-    if unknown := [name for name in mapped if name not in SPELLINGS or (name in REQUIRED and not mapped[name])]:
+    if unknown := [name for name in mapped if name not in SPELLINGS]:
         raise UserError(f"--column {unknown[0]}={mapped[unknown[0]]} is not NAME=HEADER for {', '.join(SPELLINGS)}.")
-    taken = set(map(plain_name, mapped.values()))
+    several = [part.strip() for part in mapped["label"].split(",")] if "," in mapped.get("label", "") else []
+    taken = set(map(plain_name, [*mapped.values(), *several]))
     usual = SPELLINGS | ({} if mapped.keys() & {"audio", "video"} else {"file": MEDIA_FILE})
+    if "label" not in mapped and task in (None, "continuous"):
+        usual |= {TARGET + name: [name] for name in (labels if task and labels else DIMENSIONS)}
+        usual["label"] = [name for name in usual["label"] if TARGET + name not in usual]
     spellings = {name: [s for s in own if plain_name(s) not in taken] for name, own in usual.items()}
     spellings |= {name: [header] * bool(header) for name, header in mapped.items()}
-    required = [name for name in spellings if name in REQUIRED or mapped.get(name)]
+    spellings |= {TARGET + header: [header] for header in several}
+    asked = [name for name in spellings if mapped.get(name) and not (name == "label" and several)]
+    required = [name for name in spellings if (name in USUALLY_REQUIRED and spellings[name]) or name in asked]
     optional = [name for name in spellings if name not in required]
-    table = read_table(path, required, optional, spellings, encoding, "Name other headers with --column NAME=HEADER.")
-    table = _without_totals(_with_no_values(_with_files(table), set(map(folded, labels))))
+    files = [name for name in ("audio", "video", "file") if spellings.get(name)]
+    table = read_table(path, required or files[:1], optional, spellings, encoding, REMEDY, files, may_list="label")
+    asked += [TARGET + header for header in several if "label" not in table.headers]
+    if lacking := [spellings[name][0] for name in asked if name not in table.headers]:
+        raise UserError(f"{path} has no column {', '.join(lacking)}. {REMEDY}")
+    table = _with_no_values(_with_one_kind_of_label(table, task), set(map(folded, labels)))
+    table = _with_files(_without_totals(table))
 
     renamed = [f"{title} as {name}" for name, title in table.headers.items() if name in guessed_columns(table, mapped)]
     remarks = [f"Read the column{'s' * (len(renamed) > 1)} {', '.join(renamed)}."] * bool(renamed)
-    remarks += [f"These columns are not used: {', '.join(table.unused)}."] * bool(table.unused)
+    remarks += [f"{UNUSED}{', '.join(table.unused)}."] * bool(table.unused)
     rows = {line: dict.fromkeys(SPELLINGS, "") | row for line, row in table.rows.items()}
+    if lacking := [name for name in USUALLY_REQUIRED if name not in table.headers]:
+        if not table.headers.keys() & {"audio", "video"}:
+            raise UserError(f"{path} has no column {', '.join(lacking)}, and none that names recordings. {REMEDY}")
+        if "dialogue_id" in lacking:
+            _name_dialogues_by_file(path, rows)
     for row in rows.values():
         row["dialogue_id"], row["utterance_id"] = visible(row["dialogue_id"]), visible(row["utterance_id"])
     return replace(table, rows=rows, remarks=(*table.remarks, *remarks))
+
+
+def _with_one_kind_of_label(table: Table, task: Task | None) -> Table:
+    """A table with both a label and ratings is read for its label, unless the task is continuous."""
+    targets = [name for name in table.headers if name.startswith(TARGET)]
+    if not (targets and "label" in table.headers):
+        return table
+    dropped = ["label"] if task == "continuous" else targets
+    headers = {name: title for name, title in table.headers.items() if name not in dropped}
+    rows = {line: {name: row[name] for name in row if name not in dropped} for line, row in table.rows.items()}
+    return replace(table, rows=rows, headers=headers, unused=[*table.unused, *map(table.headers.__getitem__, dropped)])
+
+
+def _name_dialogues_by_file(path: Location, rows: Mapping[int, dict[str, str]]) -> None:
+    """By the file's name, with as many of its folders as tell the files apart."""
+    files = {line: PureWindowsPath(row["video"] or row["audio"]) for line, row in rows.items()}
+    if empty := [line for line, file in files.items() if not file.name]:
+        raise UserError(f"{path}, {on_lines(empty)}: there is no file, and no dialogue_id. Fill in or delete the row.")
+    distinct = {file.as_posix(): file for file in files.values()}
+    names = {key: key for key in distinct}
+    for depth in range(1, max(len(file.parts) for file in distinct.values())):
+        short = {key: "/".join([*file.parts[-depth:-1], file.stem]) for key, file in distinct.items()}
+        if len(set(map(folded, short.values()))) == len(short):
+            names = short
+            break
+    else:
+        stems = {key: key.removesuffix(file.suffix) for key, file in distinct.items()}
+        names = stems if len(set(map(folded, stems.values()))) == len(stems) else names
+    for line, row in rows.items():
+        row["dialogue_id"] = names[files[line].as_posix()]
 
 
 def _with_files(table: Table) -> Table:
@@ -110,14 +178,15 @@ def _with_files(table: Table) -> Table:
     title, has_own = headers.pop("file"), bool(headers.keys() & {"audio", "video"})
     for row in table.rows.values():
         cell = row.pop("file")
-        if not has_own and (medium := _medium(cell)):
+        if not has_own and (medium := medium_of(cell)):
             row[medium], headers[medium] = cell, title
     return replace(table, headers=headers, unused=table.unused + [title] * (title not in headers.values()))
 
 
-def _medium(file: str) -> str | None:
+def medium_of(file: str) -> str | None:
+    """Either "audio" or "video", by its ending."""
     ending = file.rpartition(".")[2].lower()
-    if ending in ("flac", "m4a", "ogg", "oga", "wma", "mka", "amr"):
+    if ending in ("flac", "m4a", "ogg", "opus", "oga", "wma", "mka", "amr"):
         return "audio"
     if ending in ("mkv", "m4v", "wmv", "flv", "ts", "mts", "m2ts", "vob"):
         return "video"
@@ -126,9 +195,9 @@ def _medium(file: str) -> str | None:
 
 
 def _with_no_values(table: Table, labels: set[str]) -> Table:
-    unlabelled = []
+    unlabelled, names = [], {*MAY_HAVE_NO_VALUE, *label_columns(table)}
     for line, row in table.rows.items():
-        for name in MAY_HAVE_NO_VALUE:
+        for name in names:
             if row.get(name) in NO_VALUE and not (name == "label" and folded(row[name]) in labels):
                 unlabelled += [(line, row[name])] * (name == "label")
                 row[name] = ""
@@ -144,10 +213,12 @@ def _with_no_values(table: Table, labels: set[str]) -> Table:
 def _without_totals(table: Table) -> Table:
     def is_total(row: Mapping[str, str]) -> bool:
         words = [name for name, cell in row.items() if not NUMERIC.fullmatch(cell)]
-        spoken = words == ["text"] and bool(row["dialogue_id"])
+        spoken = words == ["text"] and bool(row.get("dialogue_id"))
         return len(words) == 1 and not spoken and bool(TOTAL.fullmatch(row[words[0]]))
 
-    lines = [line for line, row in table.rows.items() if not row["text"][:1].isalpha() or not row["dialogue_id"]]
+    lines = [
+        line for line, row in table.rows.items() if not (row.get("text", "")[:1].isalpha() and row.get("dialogue_id"))
+    ]
     if not (totals := [line for line in lines if is_total(table.rows[line])]) or len(totals) == len(table.rows):
         return table
     rows = {line: table.rows[line] for line in sorted(table.rows.keys() - totals)}

@@ -8,22 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 
 from erc_platform.corpora.dialogues import Dialogue, Utterance, group_dialogues
-from erc_platform.corpora.manifest import MEDIA, Manifest
+from erc_platform.corpora.manifest import DRAWN, MEDIA, Manifest
 from erc_platform.corpora.own_columns import Rows, guessed_columns, media_path, on_lines, read_columns, some
+from erc_platform.corpora.own_labels import read_labels
 from erc_platform.corpora.own_times import Times, cut_sounds, in_order, read_times
 from erc_platform.corpora.spelling import commonest, folded
-from erc_platform.corpora.splits import draw_splits, with_splits
+from erc_platform.corpora.splits import HELD_OUT, SPLIT_NAMES, draw_splits, keeps_apart, speaker_groups, with_splits
 from erc_platform.corpora.tables import Table
+from erc_platform.corpora.targets import Targets, checked_task
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Location
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "development", "val", "valid", "validation"), "dev"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-HELD_OUT = 0.1
-MAX_LABELS = 100
+FEWEST_SPEAKERS = 5
+"""With fewer, a speaker each for dev and test would leave train too little."""
 
 
 def read_own_table(
@@ -33,28 +30,24 @@ def read_own_table(
     seed: int = 0,
     encoding: str | None = None,
     draws_splits: bool = True,
+    task: str | None = None,
 ) -> Manifest:
     """`column` gives the file's own header for any column, or "" to ignore one.
 
-    `seed` draws missing splits. A table that is only to be labelled needs none.
+    `seed` draws missing splits. A table that is only to be labelled needs none. Without a `task`, the labels tell it.
     """
-    table = read_columns(path, column or {}, labels, encoding)
+    kind = checked_task(task) if task else None
+    table = read_columns(path, column or {}, labels, encoding, kind)
     guessed = guessed_columns(table, column or {})
     rows, lines_by_dialogue = table.rows, _dialogue_lines(path, table.rows)
     if "utterance_id" in table.headers:
         _check_ids(path, rows)
     times, on_times = read_times(path, table, guessed >= {"start", "end"})
     _check_shared_files(path, table, times)
-    found = _lines_by(rows, lambda row: folded(row["label"]))
-    found.pop("", None)
-    remarks = [*table.remarks, *filter(None, [on_times])]
-    if "label" in guessed and not draws_splits and found.keys() - set(map(folded, labels)):
-        remarks.append(f"The column {table.headers['label']} has labels that the run lacks, so it is not used.")
-        found = {}
-    names = _label_names(path, rows, found, labels)
     splits = _given_splits(path, rows, lines_by_dialogue)
-    if not labels:
-        _check_trained(path, rows, found)
+    train = {line for name, split in splits.items() if split == "train" for line in lines_by_dialogue[name]}
+    optional = not draws_splits and "label" not in (column or {}) and table.headers.get("label", "").lower() != "label"
+    labelling = read_labels(path, table, labels, kind, optional, train)
     speakers, already_cut = commonest(row["speaker"] for row in rows.values()), cut_sounds(rows)
 
     utterances = []
@@ -70,25 +63,23 @@ def read_own_table(
                     turn=turn,
                     speaker=speakers[folded(row["speaker"])],
                     text=unicodedata.normalize("NFC", row["text"]),
-                    label=names.get(folded(row["label"])) if found else None,
+                    label=labelling.by_line.get(line),
                     audio_path=media_path(path, row["audio"]) or video,
                     video_path=video,
                     start=start,
                     end=end,
                     audio_is_cut=line in already_cut or None,
+                    extra={title: cells[line] for title, cells in table.extra.items() if line in cells} or None,
                 )
             )
     dialogues, protocol, on_splits = group_dialogues(utterances), "", list[str]()
+    targets = labelling.targets
     if draws_splits and "dev" not in splits.values():
-        drawn, protocol, on_splits = _drawn_splits(dialogues, bool(splits), seed)
+        lone_files = "dialogue_id" not in table.headers
+        drawn, protocol, on_splits = _drawn_splits(dialogues, targets, bool(splits), lone_files, seed)
         dialogues = group_dialogues(with_splits(dialogues, drawn))
-    remarks += [
-        f"The label {label!r} is on {on_lines(lines)} alone. Is it misspelt?"
-        for label, lines in found.items()
-        if len(lines) == 1 and not labels
-    ]
-    remarks += on_splits
-    return Manifest(str(path), "csv", tuple(names.values()), dialogues, tuple(remarks), protocol)
+    remarks = (*table.remarks, *filter(None, [on_times]), *labelling.remarks, *on_splits)
+    return Manifest(str(path), "csv", targets.names, dialogues, remarks, protocol, targets.task)
 
 
 def _lines_by(rows: Rows, key: Callable[[Mapping[str, str]], str]) -> dict[str, list[int]]:
@@ -139,32 +130,6 @@ def _check_ids(path: Location, rows: Rows) -> None:
         )
 
 
-def _label_names(path: Location, rows: Rows, found: Mapping[str, list[int]], given: Sequence[str]) -> dict[str, str]:
-    """The labels in order, by their folded form. `found` has the lines of each that occurs."""
-    spellings = commonest(row["label"].lower() for row in rows.values())
-    names = {folded(label): label for label in given} or {label: spellings[label] for label in sorted(found)}
-    if unknown := [f"{label!r} on {on_lines(lines)}" for label, lines in found.items() if label not in names]:
-        raise UserError(
-            f"{path} has unknown labels: {some(unknown, '; ')}. The labels are {', '.join(given)}. "
-            "Mend or empty those cells, or ignore the column with --column label=."
-        )
-    if len(names) > MAX_LABELS:
-        raise UserError(f"{path} has {len(names)} labels, and the limit is {MAX_LABELS}. Check the label column.")
-    return names
-
-
-def _check_trained(path: Location, rows: Rows, found: Mapping[str, list[int]]) -> None:
-    """In the user's own splits, a label that train lacks is most likely misspelt."""
-    train = {row["dialogue_id"] for row in rows.values() if SPLIT_NAMES.get(row["split"].casefold()) == "train"}
-    trained = {folded(row["label"]) for row in rows.values() if row["dialogue_id"] in train} - {""}
-    unknown = [f"{label!r} on {on_lines(lines)}" for label, lines in found.items() if label not in trained]
-    if trained and unknown:
-        raise UserError(
-            f"{path} has labels that no train row has: {some(unknown, '; ')}. "
-            "Mend them, or list every label with `erc prepare --labels`."
-        )
-
-
 def _given_splits(path: Location, rows: Rows, dialogues: Mapping[str, list[int]]) -> dict[str, str]:
     """By dialogue; empty if the table gives none."""
     if not any(row["split"] for row in rows.values()):
@@ -186,8 +151,22 @@ def _given_splits(path: Location, rows: Rows, dialogues: Mapping[str, list[int]]
     return splits
 
 
-def _drawn_splits(dialogues: Sequence[Dialogue], has_train: bool, seed: int) -> tuple[dict[str, str], str, list[str]]:
-    """The splits of the labelled dialogues that lack one, the protocol in words, and remarks."""
+def _drawn_splits(
+    dialogues: Sequence[Dialogue], targets: Targets, has_train: bool, lone_files: bool, seed: int
+) -> tuple[dict[str, str], str, list[str]]:
+    """The splits of the labelled dialogues that lack one, the protocol in words, and remarks.
+
+    Lone files are drawn by speaker, unless the user's own test split has the speakers of train.
+    """
     labelled = [d for d in dialogues if any(u.label for u in d) and (d[0].split == "train" or not has_train)]
-    drawn, remarks = draw_splits(labelled, dict.fromkeys(["dev"] if has_train else ["dev", "test"], HELD_OUT), seed)
-    return drawn, f"{'dev drawn from train' if has_train else 'splits drawn by dialogue'} with seed {seed}", remarks
+    test = [d for d in dialogues if has_train and d[0].split == "test"]
+    shared = bool(test) and not keeps_apart(labelled, test)
+    groups = speaker_groups(labelled) if lone_files and not shared else []
+    by_speaker = len(groups) >= FEWEST_SPEAKERS
+    shares = dict.fromkeys(["dev"] if has_train else ["dev", "test"], HELD_OUT)
+    drawn, remarks = draw_splits(labelled, shares, seed, targets, groups if by_speaker else None)
+    how = " by speaker" if by_speaker else "" if has_train else " by dialogue"
+    protocol = f"{'dev drawn from train' if has_train else DRAWN}{how} with seed {seed}"
+    if lone_files and (shared or not (has_train or by_speaker)) and any(u.speaker for d in labelled for u in d):
+        protocol += ", with train's speakers in test"
+    return drawn, protocol, remarks

@@ -9,9 +9,17 @@ from dataclasses import dataclass, replace
 
 from erc_platform.corpora.dialogues import Dialogue, Utterance
 from erc_platform.corpora.spelling import visible
+from erc_platform.corpora.targets import Targets
 from erc_platform.io.digests import digest
 from erc_platform.pretrained.weights import DISTINCTIVE_WORDS
 
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "development", "val", "valid", "validation"), "dev"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+HELD_OUT = 0.1
+CLASSES = Targets(())
 DRAWS = 20
 """A draw that cannot be mended to give each split its labels is followed by others, up to this many."""
 FEWEST_SCRIPTS = 10
@@ -27,13 +35,20 @@ class Group:
 
 
 def draw_splits(
-    dialogues: Sequence[Dialogue], shares: Mapping[str, float], seed: int
+    dialogues: Sequence[Dialogue],
+    shares: Mapping[str, float],
+    seed: object,
+    targets: Targets = CLASSES,
+    together: Sequence[tuple[str, ...]] | None = None,
 ) -> tuple[dict[str, str], list[str]]:
-    """Each dialogue's split, and remarks. Duplicates stay together, and each split has every label if it can."""
-    labels = {d[0].dialogue_id: frozenset(u.label for u in d if u.label) for d in dialogues}
-    sets = _duplicates(dialogues)
+    """Each dialogue's split, and remarks. Each split has every label if it can.
+
+    The dialogues that stay `together` are by default the duplicates.
+    """
+    labels = {d[0].dialogue_id: frozenset().union(*(targets.names_in(u.label) for u in d)) for d in dialogues}
+    sets = together or duplicates(dialogues)
     remarks = []
-    if repeats := [ids for ids in sets if ids[1:]]:
+    if not together and (repeats := [ids for ids in sets if ids[1:]]):
         remedy = "Each stays in one split with its twins."
         if len(sets) <= len(shares):
             sets = [(name,) for name in labels]
@@ -69,7 +84,32 @@ def with_splits(dialogues: Iterable[Dialogue], splits: Mapping[str, str]) -> Ite
     return (replace(u, split=splits.get(u.dialogue_id, u.split)) for dialogue in dialogues for u in dialogue)
 
 
-def _duplicates(dialogues: Sequence[Dialogue]) -> list[tuple[str, ...]]:
+def speaker_groups(dialogues: Sequence[Dialogue]) -> list[tuple[str, ...]]:
+    """The ids of the dialogues that are linked by their speakers. Rows with no speaker count as one person's."""
+    leaders: dict[str, str] = {}
+
+    def leader(speaker: str) -> str:
+        while (above := leaders.setdefault(speaker, speaker)) != speaker:
+            leaders[speaker] = speaker = leaders[above]
+        return speaker
+
+    casts = {dialogue[0].dialogue_id: [u.speaker for u in dialogue] for dialogue in dialogues}
+    for first, *others in casts.values():
+        for other in others:
+            leaders[leader(other)] = leader(first)
+    groups = defaultdict(list)
+    for name, (first, *_) in casts.items():
+        groups[leader(first)].append(name)
+    return [tuple(sorted(ids)) for ids in groups.values()]
+
+
+def keeps_apart(train: Iterable[Dialogue], test: Iterable[Dialogue]) -> bool:
+    """Whether both have speakers, and none in common."""
+    first, second = ({u.speaker for dialogue in part for u in dialogue} for part in (train, test))
+    return bool(first and second) and "" not in first | second and not first & second
+
+
+def duplicates(dialogues: Sequence[Dialogue]) -> list[tuple[str, ...]]:
     """The ids of dialogues with the same words. A single or short recorded line must have the same media too."""
     by_words: dict[Hashable, list[str]] = defaultdict(list)
     by_media: dict[Hashable, list[str]] = defaultdict(list)

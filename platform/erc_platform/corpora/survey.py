@@ -30,11 +30,12 @@ class Problem:
 def survey(manifest: Manifest) -> Iterator[Problem]:
     """Opens each file's header. Needs `Manifest.with_digests`; a corpus with no media at all is not at fault."""
     has_media = any(u.segment(medium) for u in manifest for medium in MEDIA)
+    has_text = any(u.text for u in manifest)
     length_of = cache(duration)
     for utterance in manifest:
         if utterance.note:
             yield Problem("another cut chosen (see the note column)", utterance)
-        if not utterance.text:
+        if has_text and not utterance.text:
             yield Problem("no text (masked)", utterance)
         segments = {segment.path: segment for medium in MEDIA if (segment := utterance.segment(medium))}
         if has_media and not segments:

@@ -78,7 +78,7 @@ class SweepTrial(tune.Trainable):
 
 class _Proposals(Searcher):
     def __init__(self, search: SearchState, features: Callable[[Trial], str]) -> None:
-        super().__init__("dev_weighted_f1", "max")
+        super().__init__("dev_score", "max")
         self.search, self.features = search, features
 
     def suggest(self, trial_id: str) -> Any:

@@ -10,6 +10,9 @@ from erc_platform.errors import UserError
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
 
+Statuses = dict[str, list[Counter[tuple[str, str | None]]]]
+"""By a feature's folder, each dialogue's counts of a status with a reason."""
+
 
 @dataclass(frozen=True)
 class Coverage:
@@ -17,13 +20,14 @@ class Coverage:
     counts: Counter[tuple[str, str, str | None]]
 
     @classmethod
-    def of(cls, spec: FeatureSpec, manifest: Manifest, store: Store) -> Coverage:
-        tables = store.read_each(spec, manifest.dialogues, ["status", "reason"])
-        counts = Counter(
-            (dialogue[0].split, row["status"], row["reason"])
-            for dialogue, table in zip(manifest.dialogues, tables, strict=True)
-            for row in table.to_pylist()
-        )
+    def of(cls, spec: FeatureSpec, manifest: Manifest, store: Store, known: Statuses) -> Coverage:
+        """`known` is filled in, and spares the reading for the same dialogues in other splits."""
+        if spec.folder not in known:
+            tables = store.read_each(spec, manifest.dialogues, ["status", "reason"])
+            known[spec.folder] = [Counter(zip(*table.to_pydict().values(), strict=True)) for table in tables]
+        counts = Counter[tuple[str, str, str | None]]()
+        for dialogue, own in zip(manifest.dialogues, known[spec.folder], strict=True):
+            counts.update({(dialogue[0].split, *key): count for key, count in own.items()})
         return cls(spec, counts)
 
     def statuses(self, split: str | None = None) -> Counter[str]:

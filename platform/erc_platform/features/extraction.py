@@ -22,6 +22,8 @@ GPU_READERS = 3
 """On a CPU they would only take turns with the network."""
 LOAD_WAITS = (2, 10)
 """Seconds before each further try at a load that ran out of GPU memory, in which another process may free some."""
+TRIED_SECONDS = 600
+"""Of a clip in quarantine, for a plug-in that states no `max_seconds`."""
 MAKE_ROOM = "End other programs on the GPU, use a smaller model, or set compute.gpus=0."
 
 
@@ -109,7 +111,7 @@ class ShardWriter:
     def _quarantined(self, dialogues: Sequence[Dialogue], stall_seconds: float) -> list[list[Row]]:
         """Rows that stand upstream of the extractor, so that it passes over the harmful clips."""
         tracks, settings = self.spec.extractor.decodes, self.spec.extractor.model_dump()
-        max_seconds = settings["max_seconds"] * settings["max_windows"]
+        max_seconds = settings.get("max_seconds", TRIED_SECONDS) * settings.get("max_windows", 1)
         segments = [segment for dialogue in dialogues for u in dialogue if (segment := u.segment(tracks[0]))]
         reasons: dict = harmful(segments, tracks, max_seconds, stall_seconds)
         found = [[reasons.get(u.segment(tracks[0])) for u in dialogue] for dialogue in dialogues]

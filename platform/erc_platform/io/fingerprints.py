@@ -41,6 +41,7 @@ ALWAYS_HASHED = {
     "screening speaker_identity speaker_vector scene_vector",
     "M2ERConfig": f"{_MODEL} hidden_size fusion",
     "EnsembleConfig": f"{_MODEL} hidden_size prior moods",
+    "RidgeConfig": f"{_MODEL} penalty refit",
     "TextCNNConfig": _BASELINE,
     "BcLSTMConfig": f"{_BASELINE} hidden_size",
     "DialogueRNNConfig": f"{_BASELINE} state_size hidden_size",

@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from erc_platform.errors import UserError, check_format
 
 
@@ -22,6 +25,11 @@ def read_record(path: Path, version: int, shown_as: object = None) -> dict[str, 
 
 def write_record(path: Path, version: int, record: Mapping[str, Any]) -> None:
     write_whole(path, json.dumps({"format_version": version, **record}, indent=2).encode())
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    pq.write_table(table, buffer := pa.BufferOutputStream())
+    return buffer.getvalue().to_pybytes()
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from erc_models.config import MODALITIES
 from erc_platform.corpora.dialogues import Dialogue, shards
 from erc_platform.corpora.manifest import MEDIA, Manifest
+from erc_platform.corpora.targets import Targets
 from erc_platform.errors import UserError
 from erc_platform.extractors.base import Row
 from erc_platform.extractors.inference.runtime import best_precision
@@ -24,18 +24,26 @@ from erc_platform.hardware.gpu import local_device
 from erc_platform.predict.inputs import read_input, require_named_files
 from erc_platform.predict.speakers import ComputeRows, choose_speakers
 from erc_platform.process_state import restoring
-from erc_platform.runs.calibration import calibrated
 from erc_platform.runs.opening import open_result
 from erc_platform.runs.run import Run
 from erc_platform.runs.sweep import best_run
+from erc_platform.training.centring import Centres, require_speakers
 from erc_platform.training.data import padded, to_batch
-from erc_platform.training.steps import probabilities
+from erc_platform.training.shared_arrays import Padded
+from erc_platform.training.steps import outputs
 
 SHARD_ROWS = 64
 ABOUT = pa.schema(
     {name: pa.string() for name in ("dialogue_id", "utterance_id", "speaker", "text")}
     | {"start": pa.float64(), "end": pa.float64(), "label": pa.string()}
 )
+
+
+class Extracted(NamedTuple):
+    dialogue: Dialogue
+    arrays: Mapping[str, Padded]
+    notes: Sequence[Mapping[str, str]]
+    """For each turn, the inputs that are "missing" and those that were "cut"."""
 
 
 class Predictor:
@@ -64,7 +72,8 @@ class Predictor:
         """Opens a run.
 
         Args:
-            run: A `Run`, or a run's folder, URI or hub id. A sweep gives its winner, and seeds give the best on dev.
+            run: A `Run`, or a run's folder, URI or hub id. A sweep gives its winner, and seeds or folds give the
+                best on dev.
             device: "cpu" or "cuda". By default it is a GPU if there is one.
             allow_changed_plugins: Whether to use a plug-in whose code differs from that at training.
 
@@ -83,8 +92,10 @@ class Predictor:
         encoding: str | None = None,
     ) -> Manifest:
         """Reads an input that needs options, for `predict`. The arguments are those of `erc predict`."""
-        labels = [*self.labels, *self.run.recipe.ignore_labels]
-        return read_input(source, labels, Path(subtitles) if subtitles else None, corpus, column or {}, encoding)
+        targets, file = self.run.targets, Path(subtitles) if subtitles else None
+        if targets.task != "continuous":
+            targets = replace(targets, names=(*targets.names, *self.run.recipe.ignore_labels))
+        return read_input(source, targets, "text" in self.reads(), file, corpus, column or {}, encoding)
 
     @restoring()
     def predict(
@@ -97,20 +108,23 @@ class Predictor:
         """Labels every utterance.
 
         Args:
-            source: A DataFrame or an Arrow table with `dialogue_id` and `text`, a `Manifest`, or the path of a table,
-                a transcript or a recording.
+            source: A DataFrame or an Arrow table with `dialogue_id` and `text` or with `audio`, a `Manifest`, or
+                the path of a table, a transcript or a recording.
             gallery: A folder of photos by name, or "run" if the speakers are the people that the run was trained on.
             advance: Called with each further number of finished rows.
             vectors: By feature, the file with this input's vectors, for each feature of the kind `precomputed`.
 
         Returns:
             A row for each utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing` or `cut`.
+            Continuous targets have `predicted_<target>` in place of the probabilities.
 
         Raises:
             UserError: If the input cannot be read, or has nothing that the run reads.
         """
         manifest = source if isinstance(source, Manifest) else self.read(source)
-        read, media = self._graph.reads(MODALITIES), self._graph.reads(MEDIA)
+        read, media = self.reads(), self.reads(MEDIA)
+        if self.run.recipe.train.centre_speakers:
+            require_speakers(manifest, manifest.source)
         require_named_files(manifest, media)
         manifest = manifest.with_digests(media)
         lacking = self._lacking(manifest)
@@ -128,11 +142,19 @@ class Predictor:
         for name in set(choosers) - set(lacking):
             faces = self._loaded[self._features[name].upstream or ""].spec
             loaded[name] = choose_speakers(self._loaded[name], faces, self.run.record["casts"], gallery, manifest)
-        tables = []
-        for shard in shards(manifest.dialogues, SHARD_ROWS):
-            tables.append(self._predict(shard, loaded, lacking))
-            advance(len(tables[-1]))
-        return pa.concat_tables(tables)
+
+        def extracted() -> Iterator[list[Extracted]]:
+            for shard in shards(manifest.dialogues, SHARD_ROWS):
+                yield self._extract(shard, loaded, lacking)
+                advance(sum(map(len, shard)))
+
+        if self.run.recipe.train.centre_speakers:  # A speaker's mean needs all that speaker's rows first.
+            return self._label(_centred([each for shard in extracted() for each in shard]))
+        return pa.concat_tables(list(map(self._label, extracted())))
+
+    def reads(self, fields: Sequence[str] = MODALITIES) -> list[str]:
+        """Which of "text", "audio" and "video" the run reads."""
+        return self._graph.reads(fields)
 
     def _use_vectors(self, vectors: Mapping[str, Path | str]) -> None:
         """The file from training is never assumed: another corpus may use the same ids for other utterances."""
@@ -172,32 +194,43 @@ class Predictor:
             name, "bf16" if trained["precision"] == best_precision(self.device) == "bf16" else "fp32"
         )
 
-    def _predict(
+    def _extract(
         self, dialogues: Sequence[Dialogue], loaded: Mapping[str, ComputeRows], lacking: Mapping[str, Row]
-    ) -> pa.Table:
+    ) -> list[Extracted]:
         rows: dict[str, list[list[Row]]] = {}
         for name, extractor in self._features.items():
             if name in lacking:
                 rows[name] = [[lacking[name]] * len(dialogue) for dialogue in dialogues]
             else:
                 rows[name] = loaded[name](dialogues, rows[extractor.upstream] if extractor.upstream else ())
-        batches, by_turn = [], []
+        found = []
         for index, dialogue in enumerate(dialogues):
             own = {name: rows[name][index] for name in self._shapes}
             arrays = {n: padded(to_table(self._features[n], dialogue, own[n]), self._shapes[n]) for n in own}
-            batches.append(to_batch(dialogue, arrays, labels=()))
-            by_turn += [{name: own[name][turn] for name in own} for turn in range(len(dialogue))]
-        shares = probabilities(self._model, batches, len(self.labels)).numpy()
-        table = pa.Table.from_pylist([asdict(u) for dialogue in dialogues for u in dialogue], ABOUT)
-        table = table.append_column("predicted", pa.array(np.array(self.labels, object)[shares.argmax(axis=1)]))
-        for label, column in zip(self.labels, calibrated(shares, self.run.temperature).T, strict=True):
-            table = table.append_column(f"p_{label}", pa.array(column))
-        for title, usable in (("missing", False), ("cut", True)):
-            notes = [
-                "; ".join(
-                    f"{n}: {row.reason}" for n, row in inputs.items() if row.reason and (row.status == "ok") == usable
-                )
-                for inputs in by_turn
-            ]
-            table = table.append_column(title, pa.array(notes, pa.string()))
-        return table
+            notes = [_notes({name: own[name][turn] for name in own}) for turn in range(len(dialogue))]
+            found.append(Extracted(dialogue, arrays, notes))
+        return found
+
+    def _label(self, extracted: Sequence[Extracted]) -> pa.Table:
+        batches = [to_batch(each.dialogue, each.arrays, Targets(())) for each in extracted]
+        about = [asdict(u) for each in extracted for u in each.dialogue]
+        table = pa.Table.from_pylist(about, ABOUT)
+        columns = self.run.calibration.columns(outputs(self._model, batches, len(self.labels)).numpy())
+        for title in ("missing", "cut"):
+            columns[title] = pa.array([notes[title] for each in extracted for notes in each.notes], pa.string())
+        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+
+def _notes(inputs: Mapping[str, Row]) -> dict[str, str]:
+    return {
+        title: "; ".join(f"{n}: {row.reason}" for n, row in inputs.items() if row.reason and (row.status == "ok") == ok)
+        for title, ok in (("missing", False), ("cut", True))
+    }
+
+
+def _centred(extracted: Sequence[Extracted]) -> list[Extracted]:
+    centres = {n: Centres.of((each.dialogue, each.arrays[n]) for each in extracted) for n in extracted[0].arrays}
+    return [
+        each._replace(arrays={name: centres[name].apply(each.dialogue, own) for name, own in each.arrays.items()})
+        for each in extracted
+    ]

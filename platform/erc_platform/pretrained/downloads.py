@@ -39,7 +39,7 @@ def plan_download(name: str) -> Callable[[], Path]:
     """Ask the host for the model, and return what downloads it."""
     if url := URL.fullmatch(name):
         urlopen(url["url"], timeout=TIMEOUT_SECONDS).close()
-        return lambda: _download_url(url["url"], url["checksum"], cache_folder() / url["checksum"] / offline_name(name))
+        return lambda: download_url(url["url"], url["checksum"], cache_folder() / url["checksum"] / offline_name(name))
     if STORE_URI.fullmatch(name):
         return lambda: _download_folder(name, local_copy(name))
     if packaged := PACKAGED.fullmatch(name):
@@ -62,7 +62,7 @@ def plan_download(name: str) -> Callable[[], Path]:
     return lambda: Path(snapshot_download(repo, revision=revision, allow_patterns=files))
 
 
-def _download_url(url: str, checksum: str, target: Path) -> Path:
+def download_url(url: str, checksum: str, target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}")
     try:

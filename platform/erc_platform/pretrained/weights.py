@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,10 @@ class Weights:
     def summary(self) -> dict[str, Any]:
         return {key: value for key, value in self.record.items() if key not in ("format_version", "kind", "seen")}
 
+    def trained_on(self, dialogues: Sequence[Dialogue]) -> list[str]:
+        """The ids of those that were in its train split, under any name."""
+        return _recognised(dialogues, self.record["seen"]["train"])
+
     def require_unseen(self, manifest: Manifest, key: str) -> None:
         """Refuse a corpus whose dev or test dialogues these were trained on, or whose test ones chose their epoch."""
         for role, verb, splits in (("train", "trained", ("dev", "test")), ("dev", "chosen", ("test",))):
@@ -68,7 +73,7 @@ class Weights:
                 )
 
 
-def _recognised(dialogues: list[Dialogue], seen: dict[str, str]) -> list[str]:
+def _recognised(dialogues: Sequence[Dialogue], seen: dict[str, str]) -> list[str]:
     """The ids of those that have most of their words in one seen dialogue, whatever it was called there."""
     holders = defaultdict(set)
     for name, lines in seen.items():

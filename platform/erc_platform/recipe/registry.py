@@ -12,12 +12,13 @@ from erc_models.baselines import BcLSTMConfig, DialogueRNNConfig, TextCNNConfig
 from erc_models.config import ModelConfig
 from erc_models.ensemble import EnsembleConfig
 from erc_models.m2er import M2ERConfig
+from erc_models.ridge import RidgeConfig
 from erc_models.ssean import SSEANConfig
 from erc_platform.extractors import BUILT_IN
 from erc_platform.extractors.base import Extractor
 from erc_platform.plugins.registry import EXTRACTORS, MODELS, Registry
 
-BUILT_IN_MODELS = (SSEANConfig, M2ERConfig, EnsembleConfig, TextCNNConfig, BcLSTMConfig, DialogueRNNConfig)
+BUILT_IN_MODELS = (SSEANConfig, M2ERConfig, EnsembleConfig, TextCNNConfig, BcLSTMConfig, DialogueRNNConfig, RidgeConfig)
 
 
 def kind_of(settings_class: Any) -> object:

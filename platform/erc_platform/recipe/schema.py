@@ -39,6 +39,7 @@ class Inputs(Section):
         return list(dict.fromkeys(name for _, names in self for name in names))
 
 
+Metric = Literal["weighted_f1", "uar", "macro_f1", "accuracy", "micro_f1", "micro_f1_without_neutral", "ccc"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -50,12 +51,21 @@ class Schedule(Section):
     weight_decay: NonNegativeFloat = 0
     focal_gamma: NonNegativeFloat = 0
     class_weights: ClassWeights = "none"
+    metric: Metric | None = None
+    """It chooses the epoch and the trial. By default it is weighted F1, unless the corpus or the task has its own."""
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _lower_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
 
 
 class Training(Schedule):
     batch_size: PositiveInt = 64
     """Dialogues per update, over all workers."""
     seed: Seed = 0
+    centre_speakers: bool = False
+    """Whether each speaker's mean is subtracted from the features. In test, that reads the speaker's other rows."""
 
 
 class FineTuning(Schedule):

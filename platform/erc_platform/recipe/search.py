@@ -102,8 +102,10 @@ def _checked(key: str, values: Any) -> Any:
     section = key.partition(".")[0]
     if values is None:
         return None
-    if section not in SEARCHABLE or key == "train.seed":
-        raise ValueError(f"{key} cannot be searched. Name a key under {', '.join(SEARCHABLE)}, other than the seed")
+    if section not in SEARCHABLE or key in ("train.seed", "train.metric"):
+        raise ValueError(
+            f"{key} cannot be searched. Name a key under {', '.join(SEARCHABLE)}, but not the seed or metric"
+        )
     if isinstance(values, list | tuple) and values:
         return values
     if not isinstance(values, dict):

@@ -17,8 +17,9 @@ from erc_platform.process_state import set_environment, set_log_level
 from erc_platform.reports.page import as_html
 from erc_platform.reports.summary import Summary
 from erc_platform.reports.systems import load_systems
-from erc_platform.reports.tensorboard import BEST, TAGS
-from erc_platform.runs.run import MAIN_SCORES, Run
+from erc_platform.reports.tensorboard import best_tag, tagged
+from erc_platform.runs.metrics import main_metrics
+from erc_platform.runs.run import Run
 from erc_platform.runs.sweep import PAGE, Sweep
 
 EXPERIMENT = "erc-platform"
@@ -53,7 +54,7 @@ class Tracker:
                 for trial in (trial for trial in sweep.trials.values() if trial.scored) if sweep else ():
                     key, scores = (
                         [output.address, trial.number, trial.curve],
-                        {BEST: max(trial.curve)},
+                        {best_tag(trial.metric): max(trial.curve)},
                     )
                     self._log(f"trial-{trial.number}", key, top, trial.settings, trial.history, scores)
                 for run in runs:
@@ -64,10 +65,9 @@ class Tracker:
                 self.client.log_artifact(top, str(output.path / PAGE))
 
     def _log_run(self, run: Run, name: str, parent: str | None) -> str:
-        scores = {
-            f"{split}/{name}": own[name] for split, own in run.metrics.items() for name in MAIN_SCORES if name in own
-        }
-        scores[BEST] = scores.pop("dev/weighted_f1")
+        shown = main_metrics(run.targets.task, run.metric)
+        scores = {f"{split}/{name}": own[name] for split, own in run.metrics.items() for name in shown if name in own}
+        scores[best_tag(run.metric)] = scores.pop(f"dev/{run.metric}")
         key = [run.output.address, run.record["identity"]]
         return self._log(name, key, parent, run.flat_settings(), run.record["history"], scores)
 
@@ -90,7 +90,7 @@ class Tracker:
             self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id,
             int(1e3 * time.time()),
         )
-        metrics = [Metric(tag, epoch[own], now, epoch["epoch"]) for epoch in history for own, tag in TAGS.items()]
+        metrics = [Metric(*pair, now, epoch["epoch"]) for epoch in history for pair in tagged(epoch).items()]
         metrics += [Metric(tag, value, now, 0) for tag, value in (scores or {}).items()]
         parameters = [Param(own, str(value)) for own, value in (settings or {}).items()]
         for start in range(0, max(len(metrics), len(parameters)), BATCH):

@@ -5,18 +5,13 @@ from __future__ import annotations
 from erc_platform.recipe.files import as_yaml
 from erc_platform.reports.formats import markdown_table, markdown_text
 from erc_platform.reports.systems import System
-from erc_platform.results import Table
-from erc_platform.runs.run import MAIN_SCORES, Run
+from erc_platform.runs.metrics import scores_table
+from erc_platform.runs.run import Run
 
 
 def as_model_card(run: Run) -> str:
     record, system = run.record, System(run.name, [run])
     header = as_yaml({"library_name": "erc-platform", "tags": ["emotion-recognition", "conversation"]})
-    scores = [
-        [split, f"{own['rows']:,}", *(f"{100 * own[metric]:.2f}" for metric in MAIN_SCORES)]
-        for split, own in run.metrics.items()
-        if own["rows"]
-    ]
     facts = [
         f"Labels: {', '.join(record['labels'])}.",
         f"Inputs: {', '.join(record['inputs'])}.",
@@ -41,7 +36,7 @@ def as_model_card(run: Run) -> str:
         "```sh\nerc predict THIS_FOLDER_OR_HUB_ID conversation.csv --out labels.csv\n```",
         "\n".join(f"- {markdown_text(fact)}" for fact in facts),
         "## Scores, in percent",
-        markdown_table(Table("", ["Split", "Rows", *MAIN_SCORES.values()], scores)),
+        markdown_table(scores_table("", run.metrics, run.targets, run.metric)),
         "The epoch was chosen on dev, so that score is optimistic.",
         "## What this folder holds",
         "\n".join(f"- {line}" for line in contents),

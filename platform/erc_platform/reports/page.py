@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from erc_platform.corpora.targets import is_labelled
+from erc_platform.reports.statistics import Outcomes
 from erc_platform.reports.summary import Summary
+from erc_platform.runs.metrics import TITLES, dev_score
 
 
 def render(template: str, **values: Any) -> str:
@@ -33,24 +36,41 @@ def _data(summary: Summary) -> dict[str, Any]:
             continue
         if outcomes.rows not in corpora:
             corpora.append(outcomes.rows)
-        runs = [
+        system, is_classes = result.system, outcomes.targets.task == "classes"
+        curves = [
             {
-                "seed": run.seed,
+                "name": f"seed {run.seed}{f', fold {run.fold}' if run.fold else ''}",
                 "epoch": run.record["epoch"],
-                "history": run.record["history"],
-                "predicted": shares.argmax(axis=-1).tolist(),
-                "confidence": np.rint(100 * shares.max(axis=-1)).astype(int).tolist(),
+                "history": [{"loss": epoch["loss"], "dev": dev_score(epoch)} for epoch in run.record["history"]],
             }
-            for run, shares in zip(result.system.runs, outcomes.probabilities, strict=True)
+            for run in system.runs
         ]
         systems.append(
             {
-                "name": result.system.name,
-                "labels": outcomes.labels,
+                "name": system.name,
+                "labels": outcomes.targets.names,
                 "corpus": corpora.index(outcomes.rows),
-                "shifts": outcomes.shifts.tolist(),
-                "confusion": outcomes.confusion().tolist(),
-                "runs": runs,
+                "shifts": outcomes.shifts.tolist() if is_classes else [],
+                "confusion": outcomes.confusion().tolist() if is_classes else None,
+                "curves": curves,
+                "runs": [{"seed": runs[0].seed, **_guesses(outcomes, n)} for n, runs in enumerate(system.seeds)],
             }
         )
-    return {"corpora": corpora, "systems": systems}
+    metrics = dict.fromkeys(TITLES[run.metric] for result in summary.measured for run in result.system.runs)
+    return {"corpora": corpora, "systems": systems, "task": summary.task, "metric": " or ".join(metrics)}
+
+
+def _guesses(outcomes: Outcomes, seed: int) -> dict[str, Any]:
+    """A continuous prediction counts as an error if it misses a target by more than that target's deviation."""
+    truth, predicted, targets = outcomes.truth, outcomes.predicted[seed], outcomes.targets
+    if targets.task == "continuous":
+        deviations = np.ma.masked_invalid(truth).std(axis=0).filled(0)
+        wrong, predicted = abs(predicted - truth) > deviations, predicted.round(2)
+    else:
+        wrong = predicted != truth
+    confidence = np.rint(100 * outcomes.values[seed].max(axis=-1)).astype(int) if targets.task == "classes" else None
+    return {
+        "predicted": targets.decode(predicted),
+        "wrong": (wrong.reshape(len(truth), -1).any(axis=1) & is_labelled(truth)).astype(int).tolist(),
+        "confidence": None if confidence is None else confidence.tolist(),
+    }

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
+from erc_platform.corpora.targets import Targets, is_labelled
 from erc_platform.errors import UserError
-from erc_platform.runs.metrics import score
+from erc_platform.runs.calibration import value_columns
+from erc_platform.runs.metrics import measure, score, tallies
 from erc_platform.runs.run import Run
 
 RESAMPLES = 2000
@@ -20,12 +22,7 @@ MIN_DIALOGUES = 20
 PERCENTILES = (2.5, 97.5)
 
 
-def weighted_f1(counts: np.ndarray) -> np.ndarray:
-    """Of counts [..., 3, classes]: each class's hits, true rows and predicted rows."""
-    hits, true, predicted = np.moveaxis(counts, -2, 0)
-    return (true * 2 * hits / np.maximum(true + predicted, 1)).sum(axis=-1) / true.sum(axis=-1)
-
-
+@lru_cache(4)
 def draws(items: int, stream: int) -> np.ndarray:
     """[RESAMPLES, items]: how often each is drawn. The same arguments give the same draws, which pairs systems."""
     return np.random.default_rng([stream, items]).multinomial(items, np.full(items, 1 / items), RESAMPLES)
@@ -35,32 +32,43 @@ def draws(items: int, stream: int) -> np.ndarray:
 class Outcomes:
     """One system's predictions for one split."""
 
-    labels: Sequence[str]
+    targets: Targets
     rows: list[dict[str, Any]]
-    """dialogue_id, utterance_id, speaker, text and label."""
-    probabilities: np.ndarray
-    """[seeds, rows, classes]"""
+    """dialogue_id, utterance_id, speaker, text, label, and the fold if there are any."""
+    values: np.ndarray
+    """[seeds, rows, targets]: probabilities, or continuous values."""
+    predicted: np.ndarray
+    """[seeds, rows, ...], encoded as labels are."""
 
     @classmethod
-    def of(cls, runs: Sequence[Run], split: str) -> Outcomes:
-        each = [cls._read(run, split) for run in runs]
-        if other := next((run for run, o in zip(runs, each, strict=True) if not o.pairs_with(each[0])), None):
-            raise UserError(f"{runs[0].folder} and {other.folder} have different {split} rows. Name each by itself.")
-        return cls(each[0].labels, each[0].rows, np.concatenate([outcomes.probabilities for outcomes in each]))
+    def of(cls, seeds: Sequence[Sequence[Run]], split: str) -> Outcomes:
+        """Each seed has one run, or one for each fold."""
+        first, *_ = each = [cls._read(runs, split) for runs in seeds]
+        if other := next((runs[0] for runs, o in zip(seeds, each, strict=True) if not o.pairs_with(first)), None):
+            raise UserError(
+                f"{seeds[0][0].folder} and {other.folder} have different {split} rows. Name each by itself."
+            )
+        values, predicted = np.concatenate([o.values for o in each]), np.concatenate([o.predicted for o in each])
+        return cls(first.targets, first.rows, values, predicted)
 
     @classmethod
-    def _read(cls, run: Run, split: str) -> Outcomes:
-        if not run.metrics.get(split, {}).get("rows"):
-            raise UserError(f"{run.output} has no labelled {split} row. Report on dev, with --split dev.")
-        labels, wanted = run.record["labels"], [("split", "=", split)]
-        try:
-            said = pq.read_table(run.folder / "utterances.parquet", filters=wanted).drop_columns("split")
-            predictions = pq.read_table(run.folder / "predictions.parquet", filters=wanted)
-            rows = said.append_column("label", predictions["label"]).to_pylist()
-            shares = np.stack([predictions[f"p_{label}"].to_numpy() for label in labels], axis=-1)
-        except (ValueError, KeyError, OSError) as error:
-            raise UserError(f"{run.output} has a damaged Parquet file. Copy the run again, or retrain it.") from error
-        return cls(labels, rows, shares[None])
+    def _read(cls, runs: Sequence[Run], split: str) -> Outcomes:
+        if not any(run.metrics.get(split, {}).get("rows") for run in runs):
+            raise UserError(f"{runs[0].output} has no labelled {split} row. Report on dev, with --split dev.")
+        targets, wanted = runs[0].targets, [("split", "=", split)]
+        rows, values, predicted = list[dict[str, Any]](), [], []
+        for run in runs:
+            try:
+                said = pq.read_table(run.folder / "utterances.parquet", filters=wanted).drop_columns("split")
+                table = pq.read_table(run.folder / "predictions.parquet", filters=wanted)
+                own = said.append_column("label", table["label"]).to_pylist()
+                values.append(np.stack([table[name].to_numpy() for name in value_columns(targets)], axis=-1))
+                predicted.append(targets.encode(table["predicted"].to_pylist()))
+            except (ValueError, KeyError, OSError) as error:
+                message = f"{run.output} has a damaged Parquet file. Copy the run again, or retrain it."
+                raise UserError(message) from error
+            rows += [row | {"fold": run.fold} for row in own] if runs[1:] else own
+        return cls(targets, rows, np.concatenate(values)[None], np.concatenate(predicted)[None])
 
     def pairs_with(self, other: Outcomes) -> bool:
         keys = [[(row["dialogue_id"], row["utterance_id"], row["label"]) for row in o.rows] for o in (self, other)]
@@ -72,20 +80,24 @@ class Outcomes:
 
     @cached_property
     def truth(self) -> np.ndarray:
-        return np.array([self.labels.index(row["label"]) if row["label"] else -1 for row in self.rows])
+        return self.targets.encode(row["label"] for row in self.rows)
 
     @cached_property
-    def predicted(self) -> np.ndarray:
-        """[seeds, rows]"""
-        return self.probabilities.argmax(axis=-1)
+    def folds(self) -> dict[str, np.ndarray]:
+        """By name, which rows it has. It is empty without cross-validation."""
+        names = np.array([row.get("fold", "") for row in self.rows])
+        return {name: names == name for name in dict.fromkeys(names.tolist()) if name}
 
-    def scores(self, where: np.ndarray | bool = True) -> list[dict[str, Any]]:
+    def scores(self, where: np.ndarray | slice = slice(None)) -> list[dict[str, Any]]:
         """For each seed."""
-        return [score(np.where(where, self.truth, -1), predicted, self.labels) for predicted in self.predicted]
+        return [score(self.truth[where], predicted[where], self.targets) for predicted in self.predicted]
 
     def ensemble(self) -> dict[str, Any]:
-        """Of the seeds' mean probabilities."""
-        return score(self.truth, self.probabilities.mean(axis=0).argmax(axis=-1), self.labels)
+        """Of the seeds' mean probabilities or values. With several labels to a row, the seeds vote on each."""
+        if self.targets.task == "multilabel":
+            return score(self.truth, self.predicted.mean(axis=0) >= 0.5, self.targets)
+        means = self.values.mean(axis=0)
+        return score(self.truth, means.argmax(axis=-1) if self.targets.task == "classes" else means, self.targets)
 
     @cached_property
     def shifts(self) -> np.ndarray:
@@ -100,30 +112,29 @@ class Outcomes:
 
     def confusion(self) -> np.ndarray:
         """[true, predicted], summed over seeds."""
-        counts, labelled = np.zeros((len(self.labels),) * 2, int), self.truth >= 0
+        counts, labelled = np.zeros((len(self.targets),) * 2, int), self.truth >= 0
         np.add.at(counts, (self.truth[labelled], self.predicted[:, labelled]), 1)
         return counts
 
-    def resampled(self, stream: int = 1) -> np.ndarray:
-        """[RESAMPLES]: the mean weighted F1 over a resample of the seeds, on a resample of the dialogues."""
-        labelled = self.truth >= 0
+    def resampled(self, metric: str, stream: int = 1) -> np.ndarray:
+        """[RESAMPLES]: the mean score over a resample of the seeds, on a resample of the dialogues."""
+        labelled = is_labelled(self.truth)
         names, dialogue = np.unique(np.array([row["dialogue_id"] for row in self.rows])[labelled], return_inverse=True)
-        classes = np.eye(len(self.labels))
-        true, picks, by_seed = classes[self.truth[labelled]], draws(len(names), 0), []
-        for predicted in classes[self.predicted[:, labelled]]:
-            counts = np.zeros((len(names), 3, len(self.labels)))
-            np.add.at(counts, dialogue, np.stack([true * predicted, true, predicted], axis=1))
-            by_seed.append(weighted_f1(np.tensordot(picks, counts, axes=1)))
+        picks, by_seed = draws(len(names), 0), []
+        for predicted in self.predicted:
+            by_row = tallies(self.truth[labelled], predicted[labelled], self.targets)
+            np.add.at(sums := np.zeros((len(names), *by_row.shape[1:])), dialogue, by_row)
+            by_seed.append(measure(metric, np.tensordot(picks, sums, axes=1), self.targets))
         return np.average(np.stack(by_seed, axis=1), axis=1, weights=draws(len(by_seed), stream))
 
-    def interval(self) -> tuple[float, float]:
-        low, high = np.percentile(self.resampled(), PERCENTILES)
+    def interval(self, metric: str) -> tuple[float, float]:
+        low, high = np.percentile(self.resampled(metric), PERCENTILES)
         return float(low), float(high)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """In weighted F1, between two systems on the same resamples of the dialogues."""
+    """In one metric, between two systems on the same resamples of the dialogues."""
 
     mean: float
     low: float
@@ -132,10 +143,10 @@ class Difference:
     """Two-sided."""
 
     @classmethod
-    def between(cls, system: Outcomes, reference: Outcomes) -> Difference:
-        own, other = (np.mean([scores["weighted_f1"] for scores in o.scores()]) for o in (system, reference))
+    def between(cls, system: Outcomes, reference: Outcomes, metric: str) -> Difference:
+        own, other = (np.mean([scores[metric] for scores in o.scores()]) for o in (system, reference))
         # One system's seed 0 has nothing to do with the other's, so the seeds are drawn apart.
-        differences = (system.resampled(1) - reference.resampled(2)).round(12)
+        differences = (system.resampled(metric, 1) - reference.resampled(metric, 2)).round(12)
         tail = min((differences <= 0).sum(), (differences >= 0).sum())
         low, high = np.percentile(differences, PERCENTILES)
         return cls(float(own - other), float(low), float(high), min(2 * float(tail + 1) / (RESAMPLES + 1), 1))

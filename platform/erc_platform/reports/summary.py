@@ -13,11 +13,12 @@ from erc_platform.errors import UserError
 from erc_platform.reports.statistics import MIN_DIALOGUES, RESAMPLES, Difference, Outcomes
 from erc_platform.reports.systems import System
 from erc_platform.results import Table
+from erc_platform.runs.metrics import TITLES, heading, main_metrics, metrics_of
 from erc_platform.runs.run import differing_settings
 
-METRICS = ("weighted_f1", "macro_f1", "micro_f1", "accuracy")
-"""Micro F1 equals accuracy when each row has one label, so only the CSV format has it."""
 NONE = "-"
+BY_TARGET = ({"f1": "f1", "recall": "recall"}, {"ccc": "ccc_by_target", "mae": "mae_by_target"})
+"""For labels, and for continuous targets: a figure's name, and its key in the scores."""
 
 
 @dataclass(frozen=True)
@@ -42,24 +43,34 @@ def _spread(name: str, values: Sequence[float]) -> dict[str, float | None]:
     return {name: 100 * mean(values), f"{name}_sd": 100 * stdev(values) if len(values) > 1 else None}
 
 
-def _measure(system: System, outcomes: Outcomes, reference: Outcomes) -> dict[str, Any]:
-    scores = outcomes.scores()
+def _measure(system: System, outcomes: Outcomes, reference: Outcomes, metric: str) -> dict[str, Any]:
+    scores, targets = outcomes.scores(), outcomes.targets
     figures: dict[str, Any] = {"seeds": len(scores), "rows": scores[0]["rows"]}
-    for metric in METRICS:
-        figures |= _spread(metric, [each[metric] for each in scores])
-    if outcomes.can_resample:
-        figures["weighted_f1_low"], figures["weighted_f1_high"] = (100 * bound for bound in outcomes.interval())
-    figures |= _spread("dev_weighted_f1", [run.metrics["dev"]["weighted_f1"] for run in system.runs])
-    figures["ensemble_weighted_f1"] = 100 * outcomes.ensemble()["weighted_f1"] if len(scores) > 1 else None
-    for label in outcomes.labels:
-        figures |= _spread(f"f1[{label}]", [each["f1"][label] for each in scores])
-    for name, value in (("shift", 1), ("steady", 0)):
+    for name in metrics_of(targets):
+        figures |= _spread(name, [each[name] for each in scores])
+    for name, key in BY_TARGET[targets.task == "continuous"].items():
+        for label in targets.names:  # An error is in the target's own units, not in percent.
+            figures |= _spread(
+                f"{name}[{label}]", [each[key][label] / (100 if name == "mae" else 1) for each in scores]
+            )
+    for name, value in (("shift", 1), ("steady", 0)) if targets.task == "classes" else ():
         part = outcomes.scores(outcomes.shifts == value)
         figures[f"{name}_rows"] = part[0]["rows"]
-        for metric in ("weighted_f1", "accuracy") if part[0]["rows"] else ():
-            figures |= _spread(f"{name}_{metric}", [each[metric] for each in part])
+        for key in ("weighted_f1", "accuracy") if part[0]["rows"] else ():
+            figures |= _spread(f"{name}_{key}", [each[key] for each in part])
+    if metric not in figures:
+        return figures
+    if outcomes.can_resample:
+        figures[f"{metric}_low"], figures[f"{metric}_high"] = (100 * bound for bound in outcomes.interval(metric))
+    if all(metric in run.metrics["dev"] for run in system.runs):
+        figures |= _spread(f"dev_{metric}", [mean(run.metrics["dev"][metric] for run in own) for own in system.seeds])
+    figures[f"ensemble_{metric}"] = 100 * outcomes.ensemble()[metric] if len(scores) > 1 else None
+    parts = {fold: own for fold, where in outcomes.folds.items() if (own := outcomes.scores(where))[0]["rows"]}
+    if by_fold := {fold: mean(each[metric] for each in own) for fold, own in parts.items()}:
+        figures |= {"folds": len(by_fold), **_spread(f"fold_mean_{metric}", list(by_fold.values()))}
+        figures |= {f"{metric}[fold {fold}]": 100 * value for fold, value in by_fold.items()}
     if outcomes is not reference and outcomes.can_resample and outcomes.pairs_with(reference):
-        gap = Difference.between(outcomes, reference)
+        gap = Difference.between(outcomes, reference, metric)
         figures |= {"gain": 100 * gap.mean, "gain_low": 100 * gap.low, "gain_high": 100 * gap.high, "p": gap.p}
     return figures
 
@@ -81,19 +92,26 @@ class Summary:
     split: str
     results: Sequence[SystemScores]
     reference: str
+    metric: str
+    """The one that chose the reference's epoch."""
+    task: str
 
     @classmethod
     def of(cls, title: str, systems: Sequence[System], split: str) -> Summary:
-        outcomes = {system.name: Outcomes.of(system.runs, split) for system in systems if system.runs}
+        outcomes = {system.name: Outcomes.of(system.seeds, split) for system in systems if system.runs}
         if not outcomes:
             raise UserError(f"{title} has no row whose runs are all finished. Rerun `erc study` to finish them.")
         reference = next((s.name for s in systems if s.reference and s.runs), next(iter(outcomes)))
+        first = next(system.runs[0] for system in systems if system.name == reference)
+        if other := next((name for name, own in outcomes.items() if own.targets.task != first.targets.task), None):
+            tasks = f"{first.targets.task} and {outcomes[other].targets.task}"
+            raise UserError(f"{reference} and {other} have different tasks, {tasks}. Report on each by itself.")
         results = []
         for system in systems:
-            figures = _measure(system, outcomes[system.name], outcomes[reference]) if system.runs else {}
+            figures = _measure(system, outcomes[system.name], outcomes[reference], first.metric) if system.runs else {}
             quoted = _quote(system.paper) if split == "test" else {}
             results.append(SystemScores(system, outcomes.get(system.name), figures | quoted))
-        return cls(title, split, results, reference)
+        return cls(title, split, results, reference, first.metric, first.targets.task)
 
     @property
     def measured(self) -> list[SystemScores]:
@@ -119,37 +137,53 @@ class Summary:
         return list(dict.fromkeys(notes))
 
     def tables(self) -> list[Table]:
+        by_target = {"f1": "F1 by class"} | ({"recall": "Recall by class"} if self.metric == "uar" else {})
+        if self.task == "continuous":
+            by_target = {"ccc": "CCC by target", "mae": "Mean absolute error by target, in its own units"}
         tables = [
             self.scores_table(),
             self._paired(),
             self._settings(),
-            self._by_class(),
+            self._by_fold(),
+            *(self._by_target(name, title) for name, title in by_target.items()),
             self._shifts(),
             self._systems(),
         ]
         return [table for table in tables if table.rows]
 
     def scores_table(self) -> Table:
-        columns = {"paper_weighted_f1": "Paper", "macro_f1": "Macro F1", "accuracy": "Accuracy"}
-        columns |= {"paper_accuracy": "Paper's accuracy", "ensemble_weighted_f1": "Seed ensemble"}
-        columns |= {"dev_weighted_f1": "Dev"} if self.split == "test" else {}
+        metric, *others = main_metrics(self.task, self.metric)
+        columns = {f"fold_mean_{metric}": "Mean of folds", f"paper_{metric}": "Paper"}
+        columns |= {name: heading(name) for name in others}
+        columns |= {"paper_accuracy": "Paper's accuracy"} if metric != "accuracy" else {}
+        columns |= {f"ensemble_{metric}": "Seed ensemble"} | ({f"dev_{metric}": "Dev"} if self.split == "test" else {})
         shown = [key for key in columns if any(result.figures.get(key) is not None for result in self.results)]
         rows = [
             [
                 result.system.name,
                 str(result.figures.get("seeds", NONE)),
-                result.show("weighted_f1") if result.outcomes else f"not measured: {result.system.missing}",
-                result.span("weighted_f1"),
+                result.show(metric) if result.outcomes else f"not measured: {result.system.missing}",
+                result.span(metric),
                 *map(result.show, shown),
             ]
             for result in self.results
         ]
         note = (
             f"Mean ± standard deviation over seeds. The interval is from {RESAMPLES:,} bootstrap resamples of the "
-            "dialogues and the seeds. Columns that name no metric are weighted F1."
+            f"dialogues and the seeds. Columns that name no metric are {TITLES[metric]}."
         )
-        header = ["System", "Seeds", "Weighted F1", "95% interval", *(columns[key] for key in shown)]
+        if f"fold_mean_{metric}" in shown:
+            note += (
+                " Scores are of all folds' rows pooled, except for the mean of folds, whose deviation is over folds."
+            )
+        header = ["System", "Seeds", heading(metric), "95% interval", *(columns[key] for key in shown)]
         return Table(f"Scores on {self.split}, in percent", header, rows, note)
+
+    def _by_fold(self) -> Table:
+        systems = [result for result in self.measured if "folds" in result.figures]
+        folds = dict.fromkeys(fold for result in systems if result.outcomes for fold in result.outcomes.folds)
+        rows = [[fold, *(result.show(f"{self.metric}[fold {fold}]") for result in systems)] for fold in folds]
+        return Table(f"{heading(self.metric)} by fold", ["Fold", *(result.system.name for result in systems)], rows)
 
     def _paired(self) -> Table:
         rows = [
@@ -158,24 +192,28 @@ class Summary:
             if "gain" in r.figures
         ]
         note = (
-            "Points of weighted F1, by a two-sided bootstrap that gives both systems the same dialogues. "
+            f"Points of {TITLES[self.metric]}, by a two-sided bootstrap that gives both systems the same dialogues. "
             "p is not corrected for the number of comparisons, and a system with one seed shows no variance over seeds."
         )
         return Table(f"Paired test against {self.reference}", ["System", "Difference", "95% interval", "p"], rows, note)
 
-    def _by_class(self) -> Table:
-        labels = list(dict.fromkeys(label for r in self.results if r.outcomes for label in r.outcomes.labels))
+    def _by_target(self, name: str, title: str) -> Table:
+        labels = list(dict.fromkeys(label for r in self.results if r.outcomes for label in r.outcomes.targets.names))
         rows = [
             [f"{result.system.name}{suffix}", *cells]
             for result in self.results
             for prefix, suffix in (("", ""), ("paper_", " (paper)"))
-            if set(cells := [result.show(f"{prefix}f1[{label}]") for label in labels]) != {NONE}
+            if set(cells := [result.show(f"{prefix}{name}[{label}]") for label in labels]) != {NONE}
         ]
-        counts = {r.system.name: Counter(row["label"] for row in r.outcomes.rows) for r in self.results if r.outcomes}
+        counts = {
+            r.system.name: Counter(label for row in o.rows for label in o.targets.names_in(row["label"]))
+            for r in self.results
+            if (o := r.outcomes)
+        }
         alike = len({tuple(own[label] for label in labels) for own in counts.values()}) == 1
-        for name, own in list(counts.items())[: 1 if alike else None]:
-            rows.append([f"Rows in {self.split}{'' if alike else f' for {name}'}", *(f"{own[x]:,}" for x in labels)])
-        return Table("F1 by class", ["System", *labels], rows)
+        for system, own in list(counts.items())[: 1 if alike else None]:
+            rows.append([f"Rows in {self.split}{'' if alike else f' for {system}'}", *(f"{own[x]:,}" for x in labels)])
+        return Table(title, ["System", *labels], rows)
 
     def _settings(self) -> Table:
         systems = [result.system for result in self.measured]
@@ -196,6 +234,7 @@ class Summary:
                 for cell in (str(r.figures[f"{name}_rows"]), r.show(f"{name}_weighted_f1"), r.show(f"{name}_accuracy"))
             ]
             for r in self.measured
+            if r.figures.get("shift_rows") or r.figures.get("steady_rows")
         ]
         header = ["System", "Shifts", "Weighted F1 at shifts", "Accuracy at shifts"]
         header += ["Other rows", "Weighted F1 on others", "Accuracy on others"]

@@ -9,6 +9,7 @@ from statistics import mean, stdev
 from erc_platform.recipe import Recipe
 from erc_platform.recipe.search import Range
 from erc_platform.reports.page import render
+from erc_platform.runs.metrics import DEFAULT, heading
 from erc_platform.runs.run import Run
 from erc_platform.runs.search import fewest_for_importance, importance, trial_count
 from erc_platform.runs.sweep import Sweep
@@ -16,12 +17,12 @@ from erc_platform.runs.sweep import Sweep
 
 def verdict(sweep: Sweep, winners: Sequence[Run]) -> str | None:
     """Says so if tuning gained nothing over the recipe's own setting, which is trial 0. It reads dev scores alone."""
-    if not sweep.winner or (own := sweep.trials[0].dev_weighted_f1) is None:
+    if not sweep.winner or (own := sweep.trials[0].score) is None:
         return None
     if sweep.winner.number == 0:
         return "Tuning gained nothing: no trial beat the recipe's own setting on dev."
     # The first seed repeats the winning trial, so it carries that trial's luck.
-    fresh = [run.metrics["dev"]["weighted_f1"] for run in winners[1:]]
+    fresh = [run.metrics["dev"][run.metric] for run in winners[1:]]
     if fresh and mean(fresh) <= own:
         return (
             f"Tuning gained nothing that repeats: with new seeds the winner scores {100 * mean(fresh):.2f} on dev, "
@@ -36,7 +37,9 @@ def as_sweep_page(recipe: Recipe, sweep: Sweep, running: bool, winners: Sequence
 
     scores = {}
     for split in ("dev", "test"):
-        if values := [100 * run.metrics[split]["weighted_f1"] for run in winners if split in run.metrics]:
+        if values := [
+            100 * run.metrics[split][run.metric] for run in winners if run.metric in run.metrics.get(split, ())
+        ]:
             scores[split] = f"{mean(values):.2f}" + (f" ± {stdev(values):.2f}" if values[1:] else "")
     axes = [
         {"key": key, "log": values.log} if isinstance(values, Range) else {"key": key, "choices": values}
@@ -44,7 +47,7 @@ def as_sweep_page(recipe: Recipe, sweep: Sweep, running: bool, winners: Sequence
     ]
     data = {
         "axes": axes,
-        "trials": [asdict(t) | {"score": t.dev_weighted_f1, "epoch": t.epoch} for t in sweep.ranked()],
+        "trials": [asdict(t) | {"score": t.score, "epoch": t.epoch} for t in sweep.ranked()],
         "best": sweep.winner and sweep.winner.number,
         "importance": importance(recipe, sweep),
         "running": running,
@@ -53,6 +56,7 @@ def as_sweep_page(recipe: Recipe, sweep: Sweep, running: bool, winners: Sequence
         "sweep.html",
         title=f"Sweep of {recipe.name}",
         sweep=sweep,
+        metric=heading(recipe.train.metric or DEFAULT),
         planned=max(trial_count(recipe), len(sweep.trials)),
         scores=scores,
         seeds=len(winners),

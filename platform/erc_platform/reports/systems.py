@@ -1,4 +1,4 @@
-"""Reads what a report compares. A system is one setting, with a run for each of its seeds."""
+"""Reads what a report compares. A system is one setting, with a run for each of its seeds and folds."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.io.records import read_record
 from erc_platform.runs import study as studies
-from erc_platform.runs.run import Run, model_title, runs_in
+from erc_platform.runs.folds import runs_in
+from erc_platform.runs.metrics import DEFAULT, TITLES
+from erc_platform.runs.run import Run, model_title
 from erc_platform.runs.sweep import RECORD, WINNER, Sweep
 
 
@@ -28,6 +30,11 @@ class System:
     trials: int = 0
     """How many settings it was chosen from."""
 
+    @property
+    def seeds(self) -> list[list[Run]]:
+        """Each seed's run, or its folds."""
+        return [[run for run in self.runs if run.seed == seed] for seed in dict.fromkeys(run.seed for run in self.runs)]
+
     def models(self) -> str:
         settings, features = self.runs[0].settings, self.runs[0].record["features"]
         parts = [f"{name}: {model_title(m)}" for name, feature in features.items() for m in feature["models"].values()]
@@ -37,27 +44,35 @@ class System:
     def protocol(self) -> str:
         record, ignored = self.runs[0].record, self.runs[0].settings["ignore_labels"]
         sizes = ", ".join(f"{count:,} {split}" for split, count in record["dialogues"].items())
-        parts = [f"{record['corpus']} with {sizes} dialogues", f"{len(record['labels'])} labels"]
+        if len(self.seeds[0]) > 1:
+            sizes = f"{sum(record['dialogues'].values()):,}"
+        parts = [f"{record['corpus']} with {sizes} dialogues", str(self.runs[0].targets)]
         if ignored:
             parts[-1] += f" ({' and '.join(ignored)} only as context)"
         if record["protocol"]:
             parts.insert(1, record["protocol"])
-        seeds = [str(run.seed) for run in self.runs]
+        seeds = [str(runs[0].seed) for runs in self.seeds]
         parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")
-        if len(seeds) > 1 and (encoders := [_encoders(run) for run in self.runs])[0]:
+        if len(seeds) > 1 and (encoders := [_encoders(runs[0]) for runs in self.seeds])[0]:
             shared = [name for name in encoders[0] if len({each[name] for each in encoders}) == 1]
             if own := [name for name in encoders[0] if name not in shared]:
                 parts[-1] += f", each with its own fine-tuning of {' and '.join(own)}"
             if shared:
                 parts[-1] += f", sharing one fine-tuning of {' and '.join(shared)}"
-        parts.append(f"epoch{f' and best of {self.trials} trials' if self.trials else ''} chosen on dev")
+        by = f" by {TITLES[self.runs[0].metric]}" * (self.runs[0].metric != DEFAULT)
+        chosen = f"epoch{f' and best of {self.trials} trials' if self.trials else ''} chosen on dev{by}"
+        if (model := self.runs[0].settings["model"])["kind"] == "ridge":
+            chosen = f"best of {self.trials} trials chosen on dev{by}" if self.trials else "penalty chosen on dev"
+            chosen = "fixed penalty" if model["penalty"] and not self.trials else chosen
+            chosen += ", then refitted on train and dev" * model["refit"]
+        parts.append(chosen)
         return "; ".join(parts)
 
     def coverage(self, split: str) -> str:
         record, parts = self.runs[0].record, []
         for role, shapes in record["inputs"].items():
             for name in (shape["name"] for shape in shapes):
-                counts = Counter(record["features"][name]["rows"][split])
+                counts = sum((Counter(run.record["features"][name]["rows"][split]) for run in self.seeds[0]), Counter())
                 parts.append(f"{role}{f' ({name})' if name != role else ''} {counts['ok']:,} of {counts.total():,}")
         return "; ".join(parts)
 

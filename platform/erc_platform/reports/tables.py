@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import mean, stdev
-from typing import get_args
+from typing import Any, get_args
+
+import numpy as np
 
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.survey import Problem
+from erc_platform.corpora.targets import Targets
 from erc_platform.extractors.base import Status
 from erc_platform.features.coverage import Coverage
 from erc_platform.features.graph import FeatureTask
 from erc_platform.pretrained.weights import Weights
 from erc_platform.results import Block, Table
+from erc_platform.runs.folds import CrossValidation
+from erc_platform.runs.metrics import TITLES, epoch_metric, main_metrics, percent
 from erc_platform.runs.run import Run, model_title
 from erc_platform.runs.sweep import Sweep
 
 EXAMPLES = 5
 TRIALS_SHOWN = 10
-
-
-def _percent(value: float | None) -> str:
-    return "-" if value is None else f"{100 * value:.2f}"
 
 
 def problems_table(problems: Iterable[Problem]) -> Table:
@@ -62,19 +63,25 @@ def coverage_table(coverages: Sequence[Coverage], computed: Counter[str], store:
     return Table(f"Rows in {store}/features", ["feature", "folder", *statuses, "computed now", "reasons"], rows)
 
 
-def describe_runs(runs: Sequence[Run], over_seeds: bool = True) -> Iterator[Block]:
+def describe_runs(
+    runs: Sequence[Run], cross_validations: Sequence[CrossValidation] = (), with_mean: bool = True
+) -> Iterator[Block]:
     if not runs:
         return
-    columns = [("dev", "weighted_f1"), ("test", "weighted_f1"), ("test", "macro_f1"), ("test", "accuracy")]
+    shown = main_metrics(runs[0].targets.task, runs[0].metric)
+    columns = [("dev", shown[0]), *(("test", metric) for metric in shown)]
     scores = [[run.metrics.get(split, {}).get(metric) for split, metric in columns] for run in runs]
-    rows = [[run.output, run.record["epoch"], *map(_percent, row)] for run, row in zip(runs, scores, strict=True)]
-    if over_seeds and len(runs) > 1:
-        spread = [
-            "-" if None in c else f"{_percent(mean(c))} +/- {_percent(stdev(c))}" for c in zip(*scores, strict=True)
-        ]
+    rows = [[run.output, run.record["epoch"], *map(percent, row)] for run, row in zip(runs, scores, strict=True)]
+    if with_mean and len(runs) > 1:
+        known = ([value for value in column if value is not None] for column in zip(*scores, strict=True))
+        spread = [f"{percent(mean(own))} +/- {percent(stdev(own))}" if own[1:] else "-" for own in known]
         rows.append(["mean +/- deviation", "", *spread])
-    header = ["run", "epoch", "dev weighted F1", "test weighted F1", "test macro F1", "test accuracy"]
-    yield Table("Results in percent, at the epoch chosen on dev", header, rows)
+    if pooled := [each.metrics["pooled"] for each in cross_validations]:
+        rows.append(["all folds' rows pooled", "", "", *(percent(mean(own[m] for own in pooled)) for m in shown)])
+    header = ["run", "epoch", *(f"{split} {TITLES[metric]}" for split, metric in columns)]
+    yield Table("Results in percent, with the epoch or penalty chosen on dev", header, rows)
+    if protocol := runs[0].record["protocol"]:
+        yield f"Protocol: {protocol}"
     features = (feature for run in runs for feature in run.record["features"].values())
     names = dict.fromkeys(model_title(model) for feature in features for model in feature["models"].values())
     yield f"Pretrained models: {', '.join(names) or 'none'}"
@@ -83,27 +90,42 @@ def describe_runs(runs: Sequence[Run], over_seeds: bool = True) -> Iterator[Bloc
             yield f"Masked: {masked} rows lack {name}"
 
 
+def by_target_table(scores: Mapping[str, Any], truth: np.ndarray, targets: Targets) -> Table:
+    if targets.task == "continuous":
+        rows = [
+            [name, *(percent(scores[f"{m}_by_target"][name]) for m in ("ccc", "pearson")), f"{error:.3g}"]
+            for name, error in scores["mae_by_target"].items()
+            if not np.isnan(truth[:, targets.names.index(name)]).all()
+        ]
+        return Table("By target", ["Target", "CCC", "Pearson's r", "Mean absolute error"], rows)
+    counts = Counter(name for label in targets.decode(truth) for name in targets.names_in(label))
+    rows = [
+        [n, counts[n], *(percent(scores[m][n] if counts[n] else None) for m in ("recall", "f1"))] for n in targets.names
+    ]
+    return Table("By label", ["Label", "Rows", "Recall", "F1"], rows)
+
+
 def weights_table(weights: Weights) -> Table:
-    record = weights.record
+    record, metric = weights.record, epoch_metric(weights.record["history"][0])
     rows = [
         [
             f"{epoch['epoch']}{' (kept)' if epoch['epoch'] == record['epoch'] else ''}",
             f"{epoch['loss']:.4f}",
-            *map(_percent, (epoch["train_weighted_f1"], epoch["dev"]["latest"], epoch["dev"].get("averaged"))),
+            *map(percent, (epoch[f"train_{metric}"], epoch["dev"]["latest"], epoch["dev"].get("averaged"))),
         ]
         for epoch in record["history"]
     ]
-    title = f"{record['base']['name']} fine-tuned by {record['context']}: weighted F1 in percent"
+    title = f"{record['base']['name']} fine-tuned by {record['context']}: {TITLES[metric]} in percent"
     return Table(title, ["epoch", "loss", "sample of train", "dev", "dev, averaged weights"], rows)
 
 
 def sweep_table(sweep: Sweep) -> Table:
     trials = sweep.ranked()
     shown = [trial for rank, trial in enumerate(trials) if rank < TRIALS_SHOWN or trial.number == 0]
-    rows = [[t.number, *t.settings.values(), t.epoch or "-", t.error or _percent(t.dev_weighted_f1)] for t in shown]
+    rows = [[t.number, *t.settings.values(), t.epoch or "-", t.error or percent(t.score)] for t in shown]
     keys = [key.removeprefix("train.") for key in trials[0].settings]
     return Table(
         f"The best of {len(trials)} trials in {sweep.output}; trial 0 is the recipe's own setting",
-        ["trial", *keys, "epoch", "dev weighted F1"],
+        ["trial", *keys, "epoch", f"dev {TITLES[trials[0].metric]}"],
         rows,
     )

@@ -6,9 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from erc_platform.runs.metrics import dev_score, epoch_metric
+
 FOLDER = "tensorboard"
-TAGS = {"loss": "train/loss", "dev_weighted_f1": "dev/weighted_f1"}
-BEST = "dev/best_weighted_f1"
+
+
+def tagged(epoch: Mapping[str, Any]) -> dict[str, float]:
+    return {"train/loss": epoch["loss"], f"dev/{epoch_metric(epoch)}": dev_score(epoch)}
+
+
+def best_tag(metric: str) -> str:
+    return f"dev/best_{metric}"
 
 
 def write_board(folder: Path, history: Sequence[Mapping[str, Any]], settings: Mapping[str, Any] | None = None) -> None:
@@ -25,13 +33,13 @@ def write_board(folder: Path, history: Sequence[Mapping[str, Any]], settings: Ma
         return
     with SummaryWriter(str(folder), filename_suffix=f".to.{len(history):06}") as writer:
         for epoch in history[logged:]:
-            for name, tag in TAGS.items():
-                writer.add_scalar(tag, epoch[name], epoch["epoch"])
+            for tag, value in tagged(epoch).items():
+                writer.add_scalar(tag, value, epoch["epoch"])
         if settings:
-            best = max(epoch["dev_weighted_f1"] for epoch in history)
+            tag, best = best_tag(epoch_metric(history[0])), max(map(dev_score, history))
             plain = {
                 key: value if isinstance(value, int | float | str) else str(value) for key, value in settings.items()
             }
-            for summary in hparams(plain, {BEST: best}):
+            for summary in hparams(plain, {tag: best}):
                 writer.file_writer.add_summary(summary)
-            writer.add_scalar(BEST, best, len(history))
+            writer.add_scalar(tag, best, len(history))

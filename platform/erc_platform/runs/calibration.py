@@ -1,30 +1,120 @@
-"""Temperature scaling: one number, fitted on dev, that matches confidence to accuracy. It changes no label."""
+"""Turns a model's outputs into probabilities or values, and those into labels, with a few numbers fitted on dev.
+
+Classes get a temperature, which changes no label. Multi-label outputs get a temperature, a bias and a threshold, which
+all the labels share. Continuous outputs are scaled to the spread of the targets, as concordance rewards.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
+import pyarrow as pa
+
+from erc_platform.corpora.targets import Targets, is_labelled
+from erc_platform.runs.metrics import measure, tallies
 
 SPREAD = 1.0
 """Of a normal prior on the temperature's logarithm; a small dev split would otherwise drive it to an extreme."""
+MIN_SPREAD = 1e-3
+"""Of a model's standardised outputs. Less is rounding, which must not be scaled up."""
+THRESHOLDS = sorted(np.arange(0.05, 1, 0.05).round(2).tolist(), key=lambda threshold: abs(threshold - 0.5))
+"""Of equally good ones, the nearest to a half wins."""
 
 
-def _log_scaled(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    logits = np.log(probabilities.astype(np.float64).clip(np.finfo(np.float32).tiny)) / temperature
+@dataclass(frozen=True)
+class Calibration:
+    targets: Targets
+    fitted: Mapping[str, Any]
+    """A run keeps these among its dev metrics."""
+
+    @classmethod
+    def fit(cls, targets: Targets, outputs: np.ndarray, dev: np.ndarray, train: np.ndarray, metric: str) -> Calibration:
+        """`outputs` are the model's on dev. `dev` and `train` are those splits' encoded labels."""
+        outputs, dev = outputs[is_labelled(dev)].astype(np.float64), dev[is_labelled(dev)]
+        if targets.task == "classes":
+            return cls(targets, {"temperature": _temperature(outputs, dev)})
+        if targets.task == "continuous":
+            return cls(targets, _scales(outputs, dev, train))
+        fitted = {**_temperature_and_bias(outputs, dev), "at_least_one": not (train.sum(axis=1) == 0).any()}
+
+        def earned(each: Calibration) -> float:
+            return float(measure(metric, tallies(dev, each.decide(outputs), targets).sum(axis=0), targets))
+
+        return max((cls(targets, {**fitted, "threshold": threshold}) for threshold in THRESHOLDS), key=earned)
+
+    def values(self, outputs: np.ndarray) -> np.ndarray:
+        """[rows, targets]: probabilities, or continuous values."""
+        outputs, fitted = outputs.astype(np.float64), self.fitted
+        if self.targets.task == "continuous":
+            return (outputs * fitted["scale"] + fitted["offset"]).astype(np.float32)
+        logits = outputs / fitted["temperature"]
+        logs = _log_softmax(logits) if self.targets.task == "classes" else -np.logaddexp(0, -logits - fitted["bias"])
+        return np.exp(logs).astype(np.float32)
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        """The predictions, encoded as labels are."""
+        if self.targets.task == "classes":
+            return outputs.argmax(axis=1)
+        if self.targets.task == "continuous":
+            return self.values(outputs)
+        chosen = self.values(outputs) >= self.fitted["threshold"]
+        chosen[np.arange(len(chosen)), outputs.argmax(axis=1)] |= self.fitted["at_least_one"]
+        return chosen.astype(np.float64)
+
+    def columns(self, outputs: np.ndarray) -> dict[str, pa.Array]:
+        """`predicted`, and the `value_columns`."""
+        values = zip(value_columns(self.targets), self.values(outputs).T, strict=True)
+        predicted = pa.array(self.targets.decode(self.decide(outputs)), pa.string())
+        return {"predicted": predicted, **{name: pa.array(column) for name, column in values}}
+
+
+def value_columns(targets: Targets) -> list[str]:
+    """The names of the columns with each label's probability, or each continuous target's prediction."""
+    return [f"{'predicted' if targets.task == 'continuous' else 'p'}_{name}" for name in targets.names]
+
+
+def truth_columns(truth: np.ndarray, targets: Targets) -> dict[str, pa.Array]:
+    """Continuous labels as numbers, to stand beside their predictions."""
+    names = targets.names if targets.task == "continuous" else ()
+    return {f"label_{name}": pa.array(truth[:, place], from_pandas=True) for place, name in enumerate(names)}
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
 
-def calibrated(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    """[rows, classes]"""
-    return np.exp(_log_scaled(probabilities, temperature)).astype(np.float32)
-
-
-def fit_temperature(probabilities: np.ndarray, truth: np.ndarray) -> float:
-    """The one under which the labelled rows are most likely; `truth` is negative for the others."""
+def _likeliest(loss: Callable[[float], float]) -> float:
+    """The temperature with the lowest loss."""
     from scipy.optimize import minimize_scalar
 
-    (rows,) = np.nonzero(truth >= 0)
+    return float(np.exp(minimize_scalar(lambda log: (log / SPREAD) ** 2 / 2 + loss(np.exp(log)), bounds=(-5, 5)).x))
 
-    def loss(logarithm: float) -> float:
-        return (logarithm / SPREAD) ** 2 / 2 - _log_scaled(probabilities, np.exp(logarithm))[rows, truth[rows]].sum()
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-5, 5)).x))
+def _temperature(logits: np.ndarray, truth: np.ndarray) -> float:
+    return _likeliest(lambda temperature: -_log_softmax(logits / temperature)[np.arange(len(truth)), truth].sum())
+
+
+def _temperature_and_bias(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """Platt's scaling."""
+    from scipy.optimize import minimize
+
+    def loss(point: np.ndarray) -> float:
+        scaled = logits / np.exp(point[0]) + point[1]
+        return (point @ point) / SPREAD**2 / 2 + (np.logaddexp(0, scaled) - truth * scaled).sum()
+
+    logarithm, bias = minimize(loss, np.zeros(2), bounds=[(-5, 5), (None, None)]).x
+    return {"temperature": float(np.exp(logarithm)), "bias": float(bias)}
+
+
+def _scales(outputs: np.ndarray, dev: np.ndarray, train: np.ndarray) -> dict[str, list[float]]:
+    """A model learns targets that are standardised on train. Where dev has no spread, only that is undone."""
+    scales, offsets = [], []
+    for output, truth, learnt in zip(outputs.T, dev.T, train.T, strict=True):
+        output, truth, learnt = output[~np.isnan(truth)], truth[~np.isnan(truth)], learnt[~np.isnan(learnt)]
+        varies = len(truth) > 2 and truth.std() > 0 and output.std() > MIN_SPREAD
+        scales.append(float(truth.std() / output.std() if varies else learnt.std()))
+        offsets.append(float(learnt.mean()))
+    return {"scale": scales, "offset": offsets}

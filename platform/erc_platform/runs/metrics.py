@@ -1,27 +1,149 @@
-"""Scores of predictions, as fractions."""
+"""Scores of predictions, as fractions. Each is a function of sums over rows, so that resampling it is cheap.
+
+Labels come as `Targets.encode` gives them. Rows with no label are left out.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from erc_platform.corpora.targets import Targets, is_labelled
+from erc_platform.results import Table
 
-def score(truth: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
-    """Both arrays hold label numbers; rows whose truth is negative are unlabelled, and are left out."""
-    from sklearn.metrics import accuracy_score, f1_score
+DEFAULT = "weighted_f1"
+TITLES = {
+    "weighted_f1": "weighted F1",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "micro_f1_without_neutral": "micro F1 without neutral",
+    "accuracy": "accuracy",
+    "uar": "UAR",
+    "ccc": "CCC",
+    "pearson": "Pearson's r",
+}
+MAIN = {
+    "classes": ("weighted_f1", "macro_f1", "accuracy", "uar"),
+    "multilabel": ("weighted_f1", "macro_f1", "micro_f1", "accuracy"),
+    "continuous": ("ccc", "pearson"),
+}
+"""By task, those that a table shows."""
 
-    truth, predicted = truth[truth >= 0], predicted[truth >= 0]
-    if not len(truth):
+
+def heading(metric: str) -> str:
+    return TITLES[metric][0].upper() + TITLES[metric][1:]
+
+
+def main_metrics(task: str, chosen: str) -> list[str]:
+    """The one that chose the epoch comes first."""
+    return list(dict.fromkeys([chosen, *MAIN[task]]))
+
+
+def metrics_of(targets: Targets) -> list[str]:
+    """All that these can be scored by."""
+    if targets.task != "classes":
+        return list(MAIN[targets.task])
+    return [*MAIN["classes"], "micro_f1", *["micro_f1_without_neutral"] * (not _not_neutral(targets).all())]
+
+
+def tallies(truth: np.ndarray, predicted: np.ndarray, targets: Targets) -> np.ndarray:
+    """[rows, kinds, targets]: what each row adds to the sums that `measure` reads."""
+    if targets.task == "continuous":
+        known = ~np.isnan(truth)
+        true, found = np.where(known, truth, 0), np.where(known, predicted, 0).astype(np.float64)
+        return np.stack([known, true, found, true**2, found**2, true * found, abs(true - found)], axis=1)
+    known = is_labelled(truth)[:, None]
+    if targets.task == "classes":
+        truth, predicted = (numbers[:, None] == np.arange(len(targets)) for numbers in (truth, predicted))
+    true, found = (truth == 1) & known, (predicted == 1) & known
+    exact = (true == found).all(axis=1, keepdims=True) & known
+    return np.stack(np.broadcast_arrays(known, true, found, true & found, exact), axis=1).astype(np.float64)
+
+
+def measure(metric: str, sums: np.ndarray, targets: Targets) -> np.ndarray:
+    """[...], of summed tallies [..., kinds, targets]."""
+    rows, true, found, hits, exact = np.moveaxis(sums, -2, 0)[:5]
+    if targets.task == "continuous":
+        return _weighted_mean(by_target(metric, sums), rows > 0)
+    if metric == "accuracy":
+        return _ratio(exact[..., 0], rows[..., 0])
+    if metric.startswith("micro_f1"):
+        counted = _not_neutral(targets) | (metric == "micro_f1")
+        return _ratio((2 * hits * counted).sum(axis=-1), ((true + found) * counted).sum(axis=-1))
+    weights = {"weighted_f1": true, "macro_f1": true + found > 0, "uar": true > 0}[metric]
+    return _weighted_mean(by_target("recall" if metric == "uar" else "f1", sums), weights)
+
+
+def by_target(name: str, sums: np.ndarray) -> np.ndarray:
+    """[..., targets]: "f1" or "recall" of labels, and "ccc", "pearson" or "mae" of continuous targets."""
+    rows, *parts = np.moveaxis(sums, -2, 0)
+    if name in ("f1", "recall"):
+        true, found, hits, _ = parts
+        return _ratio(2 * hits, true + found) if name == "f1" else _ratio(hits, true)
+    true, found, true_square, found_square, product, error = (_ratio(part, rows) for part in parts)
+    variances = (true_square - true**2).clip(0), (found_square - found**2).clip(0)
+    if name == "ccc":  # Lin (1989)
+        return _ratio(2 * (product - true * found), sum(variances) + (true - found) ** 2)
+    return error if name == "mae" else _ratio(product - true * found, np.sqrt(variances[0] * variances[1])).clip(-1, 1)
+
+
+def score(truth: np.ndarray, predicted: np.ndarray, targets: Targets) -> dict[str, Any]:
+    """Every metric, and each label's or target's own scores."""
+    if not (rows := int(is_labelled(truth).sum())):
         return {"rows": 0}
-    per_class = f1_score(truth, predicted, labels=range(len(labels)), average=None, zero_division=0)
+    sums = tallies(truth, predicted, targets).sum(axis=0)
+    keys = {"f1": "f1", "recall": "recall"}
+    if targets.task == "continuous":
+        keys = {name: f"{name}_by_target" for name in ("ccc", "pearson", "mae")}
     return {
-        **{
-            f"{average}_f1": float(f1_score(truth, predicted, average=average, zero_division=0))
-            for average in ("weighted", "macro", "micro")
-        },
-        "accuracy": float(accuracy_score(truth, predicted)),
-        "f1": dict(zip(labels, per_class.tolist(), strict=True)),
-        "rows": len(truth),
+        **{metric: float(measure(metric, sums, targets)) for metric in metrics_of(targets)},
+        **{key: dict(zip(targets.names, by_target(n, sums).tolist(), strict=True)) for n, key in keys.items()},
+        "rows": rows,
     }
+
+
+def over_folds(scores: Sequence[Mapping[str, Any]], targets: Targets) -> dict[str, dict[str, float]]:
+    """The mean and the standard deviation of each metric, over the folds that have a labelled row."""
+    values = {metric: [each[metric] for each in scores if each["rows"]] for metric in metrics_of(targets)}
+    return {
+        "mean": {metric: float(np.mean(own)) for metric, own in values.items() if own},
+        "deviation": {metric: float(np.std(own, ddof=1)) for metric, own in values.items() if own[1:]},
+    }
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.2f}"
+
+
+def scores_table(title: str, by_split: Mapping[str, Mapping[str, Any]], targets: Targets, chosen: str) -> Table:
+    shown = main_metrics(targets.task, chosen)
+    rows = [
+        [split, f"{own['rows']:,}", *(percent(own.get(m)) for m in shown)]
+        for split, own in by_split.items()
+        if own["rows"]
+    ]
+    return Table(f"{title}, in percent", ["Split", "Rows", *map(heading, shown)], rows)
+
+
+def epoch_metric(epoch: Mapping[str, Any]) -> str:
+    """An entry of a training history has one key `dev_<metric>`."""
+    return next(key.removeprefix("dev_") for key in epoch if key.startswith("dev_"))
+
+
+def dev_score(epoch: Mapping[str, Any]) -> float:
+    return epoch[f"dev_{epoch_metric(epoch)}"]
+
+
+def _not_neutral(targets: Targets) -> np.ndarray:
+    return np.array([name.casefold() != "neutral" for name in targets.names])
+
+
+def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return _ratio((values * weights).sum(axis=-1), weights.sum(axis=-1))
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """0 where there is nothing to divide by."""
+    return np.where(whole > 0, part / np.where(whole > 0, whole, 1), 0)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from erc_models.config import FeatureShape, Inputs
+from erc_platform.corpora.targets import Targets
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.io.records import read_record, write_record
@@ -22,7 +23,9 @@ from erc_platform.plugins.registry import EXTRACTORS, REGISTRIES
 from erc_platform.pretrained import Pretrained
 from erc_platform.recipe import Recipe, dump_recipe
 from erc_platform.recipe.files import read_yaml, validate_recipe
-from erc_platform.results import Block, Result, Table
+from erc_platform.results import Block, Result
+from erc_platform.runs.calibration import Calibration
+from erc_platform.runs.metrics import DEFAULT, scores_table
 from erc_platform.runs.model_copies import keep, recover
 from erc_platform.runs.opening import open_result
 
@@ -34,7 +37,6 @@ FORMAT_VERSION = 1
 FILES = ("run.json", "recipe.yaml", "model.safetensors", "utterances.parquet", "predictions.parquet", "metrics.json")
 """In the order in which they appear: the first says whose folder it is, and the last that it is whole."""
 MODELS = "models"
-MAIN_SCORES = {"weighted_f1": "Weighted F1", "macro_f1": "Macro F1", "accuracy": "Accuracy"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,10 +68,7 @@ class Run(Result):
         return f"<Run {self.output}>"
 
     def blocks(self) -> Iterable[Block]:
-        rows = [
-            [split, *(f"{100 * own[n]:.2f}" for n in MAIN_SCORES)] for split, own in self.metrics.items() if own["rows"]
-        ]
-        return [Table(f"{self.output}, in percent", ["split", "weighted F1", "macro F1", "accuracy"], rows)]
+        return [scores_table(str(self.output), self.metrics, self.targets, self.metric)]
 
     @property
     def folder(self) -> Path:
@@ -92,12 +91,26 @@ class Run(Result):
     def seed(self) -> int:
         return self.settings["train"]["seed"]
 
+    @property
+    def targets(self) -> Targets:
+        return Targets(tuple(self.record["labels"]), self.record.get("task", "classes"))
+
+    @property
+    def metric(self) -> str:
+        """The key of the metric that chose its epoch."""
+        return self.settings["train"].get("metric") or DEFAULT
+
+    @property
+    def fold(self) -> str | None:
+        return self.record.get("fold")
+
     def flat_settings(self) -> dict[str, Any]:
         """By dotted key, the settings that decided its result."""
         settings = {key: value for key, value in self.settings.items() if key not in ("name", "compute", "search")}
         for key in ("features", "finetune"):
             settings[key] = {name: own for name, own in settings[key].items() if name in self.record["features"]}
-        return dict(_flattened(settings))
+        # A run from before these two settings has their defaults, and differs from a run that has others.
+        return {"train.centre_speakers": False, **dict(_flattened(settings)), "train.metric": self.metric}
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -135,15 +148,17 @@ class Run(Result):
     def temperature(self) -> float:
         return self.metrics["dev"]["temperature"]
 
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(self.targets, self.metrics["dev"])
+
     def model(self) -> nn.Module:
         """The chosen epoch's model, ready to evaluate."""
         from safetensors import SafetensorError
         from safetensors.torch import load_file
 
-        model, file = (
-            self.recipe.model.build(self.inputs, len(self.record["labels"])),
-            self.folder / "model.safetensors",
-        )
+        model = self.recipe.model.build_for(self.inputs, len(self.targets), self.targets.task)
+        file = self.folder / "model.safetensors"
         try:
             model.load_state_dict(load_file(file))
         except (SafetensorError, RuntimeError) as error:
@@ -184,24 +199,6 @@ def seed_folders(folder: Output) -> dict[int, Output]:
     """In the order of their seeds."""
     named = ((each.path.name.removeprefix("seed-"), each) for each in folder.glob("seed-*"))
     return dict(sorted(((int(seed), each) for seed, each in named if seed.isdecimal()), key=itemgetter(0)))
-
-
-def runs_in(folder: Output) -> list[Run]:
-    """One run, or the seeds of one setting."""
-    seeds = list(seed_folders(folder).values())
-    if (folder / "run.json").exists():
-        run = Run.load(folder)
-        if not (seeds := [seed for seed in seeds if (seed / FILES[-1]).exists()]):
-            return [run]
-        if not any(Run.load(seed).record["identity"] == run.record["identity"] for seed in seeds):
-            raise UserError(f"{folder} holds a run, and runs by seed with other settings. Move the seed-* folders out.")
-    if not seeds:
-        raise UserError(f"{folder} holds no finished run. Give the folder of a run, a sweep or a study.")
-    first, *others = runs = list(map(Run.load, seeds))
-    for other in others:
-        if differing_settings([first, other]).keys() - {"train.seed"}:
-            raise UserError(f"{first.output} and {other.output} differ in more than the seed. Name each by itself.")
-    return runs
 
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:

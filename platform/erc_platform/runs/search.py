@@ -15,6 +15,7 @@ from optuna.trial import TrialState, create_trial
 from erc_platform.process_state import set_log_level
 from erc_platform.recipe import Recipe
 from erc_platform.recipe.search import Range
+from erc_platform.runs.metrics import DEFAULT, dev_score
 from erc_platform.runs.sweep import State, Sweep, Trial
 
 REDUCTION = 3
@@ -80,7 +81,7 @@ class _Space:
         for trial in trials:
             if (parameters := self.parameters(trial.settings)) is not None:
                 state = TrialState.COMPLETE if trial.settled else TrialState.RUNNING
-                value = trial.dev_weighted_f1 or 0 if trial.settled else None
+                value = trial.score or 0 if trial.settled else None
                 study.add_trial(
                     create_trial(state=state, value=value, params=parameters, distributions=self.distributions)
                 )
@@ -111,11 +112,11 @@ class SearchState:
         else:
             study = self.space.study(self.sweep.trials.values(), self.recipe.train.seed * 100_003 + number)
             settings = self.space.settings(study.ask(self.space.distributions).params)
-        return self._record(Trial(number, settings))
+        return self._record(Trial(number, settings, metric=self.recipe.train.metric or DEFAULT))
 
     def report(self, number: int, history: Sequence[Mapping[str, Any]], seconds: float, last: bool) -> bool:
         """Whether the trial should go on."""
-        curve, losses = ([epoch[name] for epoch in history] for name in ("dev_weighted_f1", "loss"))
+        curve, losses = list(map(dev_score, history)), [epoch["loss"] for epoch in history]
         trial = replace(self.sweep.trials[number], curve=curve, losses=losses, seconds=round(seconds, 3))
         state: State = "finished" if last else "stopped" if self._lags(trial) else "running"
         self._record(replace(trial, state=state))

@@ -32,7 +32,11 @@ def slug(name: str) -> str:
 class Figures(Section):
     """On the test split."""
 
-    weighted_f1: Percent
+    weighted_f1: Percent | None = None
+    uar: Percent | None = None
+    macro_f1: Percent | None = None
+    micro_f1_without_neutral: Percent | None = None
+    ccc: Percent | None = None
     accuracy: Percent | None = None
     f1: dict[str, Percent] = Field(default_factory=dict)
 

@@ -8,7 +8,9 @@ from typing import Any, Literal
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.io.records import read_record, write_record
-from erc_platform.runs.run import Run, runs_in
+from erc_platform.runs.folds import runs_in
+from erc_platform.runs.metrics import DEFAULT
+from erc_platform.runs.run import Run
 
 FORMAT_VERSION = 1
 RECORD, PAGE, WINNER, WINNING_RECIPE = "sweep.json", "sweep.html", "best", "best.yaml"
@@ -24,16 +26,17 @@ class Trial:
     """Values by dotted recipe key."""
     state: State = "running"
     curve: list[float] = field(default_factory=list)
-    """Each epoch's weighted F1 on dev."""
+    """Each epoch's score on dev."""
     losses: list[float] = field(default_factory=list)
     seconds: float = 0
     """Spent in its epochs."""
     error: str | None = None
+    metric: str = DEFAULT
 
     @property
     def history(self) -> list[dict[str, Any]]:
         epochs = enumerate(zip(self.losses, self.curve, strict=True), start=1)
-        return [{"epoch": number, "loss": loss, "dev_weighted_f1": score} for number, (loss, score) in epochs]
+        return [{"epoch": number, "loss": loss, f"dev_{self.metric}": score} for number, (loss, score) in epochs]
 
     @property
     def scored(self) -> bool:
@@ -44,12 +47,12 @@ class Trial:
         return self.scored or self.state == "failed"
 
     @property
-    def dev_weighted_f1(self) -> float | None:
+    def score(self) -> float | None:
         return max(self.curve) if self.curve and not self.error else None
 
     @property
     def epoch(self) -> int | None:
-        return None if self.dev_weighted_f1 is None else self.curve.index(self.dev_weighted_f1) + 1
+        return None if self.score is None else self.curve.index(self.score) + 1
 
 
 @dataclass
@@ -61,7 +64,10 @@ class Sweep:
     @classmethod
     def load(cls, folder: Output) -> Sweep:
         record = read_record(folder.path / RECORD, FORMAT_VERSION, folder / RECORD)
-        trials = (Trial(**{name: entry[name] for name in Trial.__dataclass_fields__}) for entry in record["trials"])
+        trials = (
+            Trial(**{name: entry[name] for name in Trial.__dataclass_fields__ if name in entry})
+            for entry in record["trials"]
+        )
         return cls(folder, record["identity"], {trial.number: trial for trial in trials})
 
     @classmethod
@@ -79,7 +85,7 @@ class Sweep:
 
     def save(self) -> None:
         trials = [
-            asdict(trial) | {"dev_weighted_f1": trial.dev_weighted_f1, "epoch": trial.epoch}
+            asdict(trial) | {f"dev_{trial.metric}": trial.score, "epoch": trial.epoch}
             for _, trial in sorted(self.trials.items())
         ]
         record = {"identity": self.identity, "best": self.winner and self.winner.number, "trials": trials}
@@ -88,7 +94,7 @@ class Sweep:
 
     def ranked(self) -> list[Trial]:
         """By dev score. The earlier trial wins a tie, and those without a final score come last."""
-        return sorted(self.trials.values(), key=lambda t: (not t.scored, -(t.dev_weighted_f1 or 0), t.number))
+        return sorted(self.trials.values(), key=lambda t: (not t.scored, -(t.score or 0), t.number))
 
     @property
     def winner(self) -> Trial | None:
@@ -96,6 +102,6 @@ class Sweep:
 
 
 def best_run(folder: Output) -> Run:
-    """The run in a folder, or a sweep's winner. Of several seeds it is the best on dev."""
+    """The run in a folder, or a sweep's winner. Of several seeds or folds it is the best on dev."""
     runs = runs_in(folder / WINNER if (folder / RECORD).exists() else folder)
-    return max(runs, key=lambda run: run.metrics["dev"]["weighted_f1"])
+    return max(runs, key=lambda run: run.metrics["dev"][run.metric])

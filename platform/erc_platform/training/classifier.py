@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from erc_models.batch import Batch
 from erc_models.config import Inputs
 from erc_models.ensemble.network import Ensemble
 from erc_models.layers import fit_scalers
+from erc_models.ridge import RidgeConfig
+from erc_models.ridge.network import Ridge
+from erc_platform.corpora.targets import Targets
 from erc_platform.recipe import Recipe
 from erc_platform.training.data import load_split
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.shared_arrays import remove_unused
-from erc_platform.training.trainer import Trainer
+from erc_platform.training.trainer import Diverged, Trainer
 
-_loaded: dict[str, tuple[list[Batch], list[Batch]]] = {}
+_loaded: dict[tuple[str, bool], tuple[list[Batch], list[Batch]]] = {}
 """A process that trains several settings keeps the train and dev features from one to the next."""
 
 
@@ -33,14 +37,14 @@ class ClassifierTrainer(Trainer):
         self,
         recipe: Recipe,
         inputs: Inputs,
-        labels: Sequence[str],
+        targets: Targets,
         train: Sequence[Batch],
         dev: Sequence[Batch],
         device: torch.device | str = "cpu",
     ) -> None:
         settings = recipe.train
         torch.manual_seed(settings.seed)
-        model = recipe.model.build(inputs, len(labels))
+        model = recipe.model.build_for(inputs, len(targets), targets.task)
         fit_scalers(model, train)
         if isinstance(model, Ensemble):
             model.count_classes(train)
@@ -48,16 +52,17 @@ class ClassifierTrainer(Trainer):
         optimizer = torch.optim.Adam(
             model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
-        super().__init__(settings, "train", settings.seed, model, optimizer, labels, train, dev)
+        super().__init__(settings, "train", settings.seed, model, optimizer, targets, train, dev)
         self.batch_size = settings.batch_size
 
     @classmethod
     def of(cls, experiment: Experiment, device: torch.device | str = "cpu") -> ClassifierTrainer:
-        if experiment.data_identity not in _loaded:
+        if (key := (experiment.data_identity, experiment.recipe.train.centre_speakers)) not in _loaded:
             _loaded.clear()
-            _loaded[experiment.data_identity] = load_split(experiment, "train"), load_split(experiment, "dev")
-        train, dev = _loaded[experiment.data_identity]
-        return cls(experiment.recipe, experiment.inputs, experiment.manifest.labels, train, dev, device)
+            _loaded[key] = load_split(experiment, "train"), load_split(experiment, "dev")
+        train, dev = _loaded[key]
+        kind = RidgeTrainer if isinstance(experiment.recipe.model, RidgeConfig) else cls
+        return kind(experiment.recipe, experiment.inputs, experiment.manifest.targets, train, dev, device)
 
     def batches(self, random: np.random.Generator) -> list[list[Batch]]:
         dialogues = [self.train[index] for index in random.permutation(len(self.train))]
@@ -65,5 +70,24 @@ class ClassifierTrainer(Trainer):
 
     def validate(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         if isinstance(self.model, Ensemble):
-            self.model.weigh(self.dev)
+            self.model.weigh(self.dev, self.objective)
         return super().validate()
+
+
+class RidgeTrainer(ClassifierTrainer):
+    """Its one epoch is the solution in closed form. Several workers would each find the same."""
+
+    model: Ridge
+
+    @property
+    def done(self) -> bool:
+        return bool(self.history)
+
+    def run_epoch(self, on_step: Callable[[int, int], None] = lambda done, total: None) -> dict[str, Any]:
+        if not isfinite(loss := self.model.fit(self.train, self.dev, self.objective)):
+            raise Diverged("The ridge has no stable solution. Raise model.penalty.")
+        return self.end_epoch(loss)
+
+    def validate(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        score = self.score(self.dev, self.model.before_refit())
+        return {f"dev_{self.metric}": score, "penalty": float(f"{self.model.penalty:.4g}")}, self.weights()

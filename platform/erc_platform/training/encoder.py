@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from erc_models.batch import UNLABELLED, Batch
+from erc_models.batch import Batch
 from erc_models.encoder import UtteranceClassifier, passage_batch
 from erc_platform.errors import UserError, loading
 from erc_platform.extractors.base import Turn
@@ -20,6 +20,7 @@ from erc_platform.extractors.inference.runtime import best_precision
 from erc_platform.extractors.text.passages import Reader
 from erc_platform.io.records import write_record
 from erc_platform.pretrained import weights as stored
+from erc_platform.training.data import label_tensor
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.trainer import History, Trainer, best_epoch, read_tensors
 
@@ -36,17 +37,15 @@ def _tokens(passage: Batch) -> int:
 
 def _load_passages(job: EncoderJob, reader: Reader, split: str) -> list[Batch]:
     """Those that have a labelled row, shortest first."""
-    numbers = {label: number for number, label in enumerate(job.manifest.labels)}
-    batches = []
+    batches: list[Batch] = []
     for dialogue in job.manifest.split(split).dialogues:
         spoken = [u for u in dialogue if u.text.strip()]
         reading = reader.read([Turn(u.speaker, u.text) for u in spoken], job.context)
         # Each window of a long utterance has its label.
-        labels = iter(
-            np.repeat([numbers[u.label] if u.label else UNLABELLED for u in spoken], reading.windows).tolist()
-        )
-        batches += [passage_batch(passage, [next(labels) for _ in passage]) for passage in reading.passages]
-    if not (batches := [batch for batch in batches if batch.labels.max() != UNLABELLED]):
+        windows = [u for u, count in zip(spoken, reading.windows, strict=True) for _ in range(count)]
+        labels = label_tensor(windows, job.manifest.targets).split(list(map(len, reading.passages)))
+        batches += map(passage_batch, reading.passages, labels)
+    if not (batches := [batch for batch in batches if batch.labelled.any()]):
         raise UserError(f"{job.manifest.source} has no {split} row with text and a label. Set finetune=null.")
     return sorted(batches, key=_tokens)
 
@@ -79,7 +78,7 @@ class EncoderTrainer(Trainer):
         optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
         train, dev = (_load_passages(job, reader, split) for split in ("train", "dev"))
         super().__init__(
-            settings, f"finetune.{job.feature}", job.seed, model, optimizer, job.manifest.labels, train, dev
+            settings, f"finetune.{job.feature}", job.seed, model, optimizer, job.manifest.targets, train, dev
         )
         self.precision, self.lengths = precision, np.array([_tokens(passage) for passage in train])
         self.average: dict[str, Tensor] = {}
@@ -116,15 +115,15 @@ class EncoderTrainer(Trainer):
     def validate(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The better on dev of the latest weights and their average."""
         latest = chosen = self.weights()
-        dev = {"latest": self.weighted_f1(self.dev)}
-        scores: dict[str, Any] = {"train_weighted_f1": self.weighted_f1(self._recalled())}
+        dev = {"latest": self.score(self.dev)}
+        scores: dict[str, Any] = {f"train_{self.metric}": self.score(self._recalled())}
         if self.average:
             self._load(self.average)
-            dev["averaged"] = self.weighted_f1(self.dev)
+            dev["averaged"] = self.score(self.dev)
             if dev["averaged"] > dev["latest"]:
                 chosen = self.weights()
             self._load(latest)
-        return {"dev_weighted_f1": max(dev.values()), "dev": dev, **scores, "precision": self.precision}, chosen
+        return {f"dev_{self.metric}": max(dev.values()), "dev": dev, **scores, "precision": self.precision}, chosen
 
     def save(self, checkpoint: Path) -> None:
         super().save(checkpoint)

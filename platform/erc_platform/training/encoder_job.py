@@ -55,6 +55,7 @@ class EncoderJob(Artifact):
             **({} if self.max_windows == MAX_WINDOWS else {"max_windows": self.max_windows}),
             "settings": {**hashed_settings(self.settings), "seed": self.seed},
             "labels": self.manifest.labels,
+            **({} if self.manifest.task == "classes" else {"task": self.manifest.task}),
         }
 
     @cached_property

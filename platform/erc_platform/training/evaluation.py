@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import pyarrow as pa
-import torch
 from torch import Tensor
 
-from erc_platform.runs.calibration import calibrated, fit_temperature
-from erc_platform.runs.metrics import score
+from erc_models.ridge.network import Ridge
+from erc_platform.corpora.manifest import SPLITS
+from erc_platform.runs.calibration import Calibration, truth_columns
+from erc_platform.runs.metrics import DEFAULT, score
 from erc_platform.training.data import load_split
 from erc_platform.training.experiment import Experiment
-from erc_platform.training.steps import probabilities
+from erc_platform.training.steps import outputs
 
 
 def utterances(experiment: Experiment) -> pa.Table:
@@ -23,26 +24,26 @@ def utterances(experiment: Experiment) -> pa.Table:
 
 
 def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Table, dict[str, Any]]:
-    """The predictions table, and the metrics by split. Dev's hold the temperature that calibrates both splits."""
-    labels = experiment.manifest.labels
-    model = experiment.recipe.model.build(experiment.inputs, len(labels))
+    """The predictions table, and the metrics by split. Dev's hold the calibration that both splits get."""
+    manifest, targets = experiment.manifest, experiment.manifest.targets
+    model = experiment.recipe.model.build_for(experiment.inputs, len(targets), targets.task)
     model.load_state_dict(weights)
+    truth = {split: targets.encode(u.label for u in manifest.split(split)) for split in SPLITS}
+    models = {"dev": model.before_refit() if isinstance(model, Ridge) else model, "test": model}
+    found = {
+        split: outputs(models[split], load_split(experiment, split), len(targets)).numpy()
+        for split in models
+        if len(truth[split])
+    }
+    metric = experiment.recipe.train.metric or DEFAULT
+    calibration = Calibration.fit(targets, found["dev"], truth["dev"], truth["train"], metric)
     tables, metrics = [], {}
-    for split in ("dev", "test"):
-        if not (dialogues := load_split(experiment, split)):
-            continue
-        shares = probabilities(model, dialogues, len(labels)).numpy()
-        predicted = shares.argmax(axis=1)
-        truth = torch.cat([dialogue.labels for dialogue in dialogues]).numpy()
-        metrics[split] = score(truth, predicted, labels)
-        if split == "dev":
-            metrics[split]["temperature"] = fit_temperature(shares, truth)
-        shares = calibrated(shares, metrics["dev"]["temperature"])
-        rows = list(experiment.manifest.split(split))
+    for split, own in found.items():
+        metrics[split] = score(truth[split], calibration.decide(own), targets)
         columns = {
-            name: pa.array([getattr(u, name) for u in rows], pa.string())
+            name: pa.array([getattr(u, name) for u in manifest.split(split)], pa.string())
             for name in ("split", "dialogue_id", "utterance_id", "label")
         }
-        columns["predicted"] = pa.array([labels[number] for number in predicted])
-        tables.append(pa.table(columns | {f"p_{label}": shares[:, i] for i, label in enumerate(labels)}))
+        tables.append(pa.table(columns | calibration.columns(own) | truth_columns(truth[split], targets)))
+    metrics["dev"] |= calibration.fitted
     return pa.concat_tables(tables), metrics

@@ -32,6 +32,7 @@ class Experiment:
                 self.manifest.labels,
                 [[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.label] for u in self.manifest],
                 {name: [m.folder, list(map(m.stem, self.manifest.dialogues))] for name, m in specs.items()},
+                *[self.manifest.task] * (self.manifest.task != "classes"),
             ]
         )
 

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from erc_models.batch import UNLABELLED, Batch, in_parts
-from erc_models.losses import focal_loss
+from erc_models.batch import Batch, in_parts
+from erc_models.losses import Objective
 from erc_platform.errors import within_memory
 
 EVALUATION_BATCH = 32
@@ -71,7 +71,7 @@ def _sum_in_place(tensors: Sequence[Tensor]) -> None:
 
 
 def backward(
-    model: nn.Module, dialogues: Sequence[Batch], weights: Tensor, gamma: float, parts: MicroBatcher | None = None
+    model: nn.Module, dialogues: Sequence[Batch], objective: Objective, parts: MicroBatcher | None = None
 ) -> float:
     """Set the gradients of the mean loss over the dialogues' labelled rows, and return that loss.
 
@@ -79,16 +79,16 @@ def backward(
     DistributedDataParallel does, would give rows in short dialogues more weight; and a share may be empty.
     """
     rank, size = rank_and_size()
-    rows = sum(int((dialogue.labels != UNLABELLED).sum()) for dialogue in dialogues)
+    rows = sum(int(dialogue.labelled.sum()) for dialogue in dialogues)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     share = sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]
 
     def accumulated(most: int) -> Tensor:
         model.zero_grad()
-        total = weights.new_zeros(())
+        total = objective.weights.new_zeros(())
         for batch in in_parts(share, most):
-            batch = batch.to(weights.device)
-            part = focal_loss(model(batch), batch.labels, weights, gamma) / max(rows, 1)
+            batch = batch.to(total.device)
+            part = objective(model(batch), batch.labels) / max(rows, 1)
             part.backward()
             total += part.detach()
         return total
@@ -103,8 +103,8 @@ def backward(
 
 
 @torch.no_grad()
-def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int, batch: int = EVALUATION_BATCH) -> Tensor:
-    """[rows, classes] on every worker, in the dialogues' order. Each dialogue is run by exactly one worker."""
+def outputs(model: nn.Module, dialogues: Sequence[Batch], classes: int, batch: int = EVALUATION_BATCH) -> Tensor:
+    """Logits [rows, classes] on every worker, in the dialogues' order. Each dialogue is run by exactly one worker."""
     rank, size = rank_and_size()
     device = next(model.parameters()).device
     starts = [0, *accumulate(len(dialogue.labels) for dialogue in dialogues)]
@@ -116,5 +116,5 @@ def probabilities(model: nn.Module, dialogues: Sequence[Batch], classes: int, ba
     model.eval()
     if share := range(rank, len(dialogues), size):
         places = [place for index in share for place in range(starts[index], starts[index + 1])]
-        result[places] = within_memory(logits, batch, TOO_LARGE).softmax(dim=-1)
+        result[places] = within_memory(logits, batch, TOO_LARGE)
     return _summed(result).cpu()

@@ -15,13 +15,15 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from erc_models.batch import Batch, class_counts
-from erc_models.losses import class_weights
+from erc_models.batch import Batch
+from erc_models.losses import Objective
+from erc_platform.corpora.targets import Targets
 from erc_platform.errors import UserError
 from erc_platform.hardware.gpu import use_prebuilt_kernels
 from erc_platform.recipe import Schedule
-from erc_platform.runs.metrics import score
-from erc_platform.training.steps import EVALUATION_BATCH, MicroBatcher, backward, gathered, probabilities, rank_and_size
+from erc_platform.runs.calibration import Calibration
+from erc_platform.runs.metrics import DEFAULT, dev_score, score
+from erc_platform.training.steps import EVALUATION_BATCH, MicroBatcher, backward, gathered, outputs, rank_and_size
 
 if TYPE_CHECKING:
     from erc_platform.training.checkpoints import Checkpoints
@@ -56,7 +58,7 @@ class Diverged(UserError):
 
 def best_epoch(history: History) -> dict[str, Any]:
     """The earliest of the epochs with the highest dev score."""
-    return max(history, key=lambda epoch: epoch["dev_weighted_f1"])
+    return max(history, key=dev_score)
 
 
 def read_best(checkpoint: Path) -> tuple[dict[str, Tensor], History]:
@@ -66,6 +68,10 @@ def read_best(checkpoint: Path) -> tuple[dict[str, Tensor], History]:
 def read_tensors(path: Path) -> dict[str, Tensor]:
     # Clones, because the loaded tensors map files that later checkpoints replace.
     return {name: value.clone() for name, value in load_file(path).items()}
+
+
+def _labels(dialogues: Sequence[Batch]) -> np.ndarray:
+    return torch.cat([dialogue.labels for dialogue in dialogues]).numpy()
 
 
 def _generators(device: torch.device) -> dict[str, Any]:
@@ -84,17 +90,17 @@ class Trainer:
         seed: int,
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
-        labels: Sequence[str],
+        targets: Targets,
         train: Sequence[Batch],
         dev: Sequence[Batch],
     ) -> None:
         """`key` is the recipe's name for the settings."""
         self.settings, self.key, self.seed, self.model, self.optimizer = settings, key, seed, model, optimizer
-        self.labels, self.train, self.dev = labels, train, dev
-        counts = class_counts(train, len(labels))
+        self.targets, self.train, self.dev, self.metric = targets, train, dev, settings.metric or DEFAULT
         self.device = next(model.parameters()).device
-        self.class_weights = class_weights(counts, settings.class_weights).to(self.device)
-        if self.class_weights.is_cuda:
+        objective = Objective.of(targets.task, train, len(targets), settings.class_weights, settings.focal_gamma)
+        self.objective = objective.to(self.device)
+        if self.objective.weights.is_cuda:
             use_prebuilt_kernels()
         self.parts = MicroBatcher()
         self.history: History = []
@@ -146,15 +152,17 @@ class Trainer:
 
         self.model.train()
         for index, batch in list(enumerate(batches))[len(losses) :]:
-            losses.append(backward(self.model, batch, self.class_weights, self.settings.focal_gamma, self.parts))
+            losses.append(backward(self.model, batch, self.objective, self.parts))
             self._require_finite(math.isfinite(losses[-1]))
             self.step(index, (epoch - 1 + (index + 0.5) / len(batches)) / self.settings.epochs)
             on_step(index + 1, len(batches))
+        return self.end_epoch(sum(losses) / len(losses))
 
+    def end_epoch(self, loss: float) -> dict[str, Any]:
         scores, weights = self.validate()
-        self.history.append({"epoch": epoch, "loss": sum(losses) / len(losses), **scores})
+        self.history.append({"epoch": len(self.history) + 1, "loss": loss, **scores})
         self.losses = []
-        if best_epoch(self.history)["epoch"] == epoch:
+        if best_epoch(self.history) is self.history[-1]:
             self.best = weights
         return self.history[-1]
 
@@ -167,13 +175,15 @@ class Trainer:
 
     def validate(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The epoch's scores, and the weights that earned them."""
-        return {"dev_weighted_f1": self.weighted_f1(self.dev)}, self.weights()
+        return {f"dev_{self.metric}": self.score(self.dev)}, self.weights()
 
-    def weighted_f1(self, dialogues: Sequence[Batch]) -> float:
-        predicted = probabilities(self.model, dialogues, len(self.labels), self.evaluation_batch)
-        self._require_finite(bool(predicted.isfinite().all()))
-        truth = torch.cat([dialogue.labels for dialogue in dialogues])
-        return score(truth.numpy(), predicted.argmax(dim=1).numpy(), self.labels)["weighted_f1"]
+    def score(self, dialogues: Sequence[Batch], model: nn.Module | None = None) -> float:
+        found = outputs(model or self.model, dialogues, len(self.targets), self.evaluation_batch)
+        self._require_finite(bool(found.isfinite().all()))
+        truth, calibration = _labels(dialogues), Calibration(self.targets, {})
+        if self.targets.task != "classes":  # A temperature would change no class.
+            calibration = Calibration.fit(self.targets, found.numpy(), truth, _labels(self.train), self.metric)
+        return score(truth, calibration.decide(found.numpy()), self.targets)[self.metric]
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of all that training changes."""

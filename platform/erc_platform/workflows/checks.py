@@ -50,6 +50,10 @@ def require_labels(manifest: Manifest) -> None:
             )
     if len(trained := {u.label for u in manifest.split("train") if u.label}) < 2:
         raise UserError(f"{manifest.source}: every labelled train row is {trained.pop()!r}. A model needs two labels.")
+    if manifest.task == "continuous":
+        for name, values in zip(manifest.labels, manifest.targets.encode(trained).T, strict=True):
+            if len(set(values[values == values])) < 2:
+                raise UserError(f"{manifest.source}: {name} does not vary in train. Add ignore_labels=[{name}].")
 
 
 def check_store(store: Store) -> None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import Any
 
 from erc_models.config import MODALITIES
 from erc_platform import progress
-from erc_platform.corpora.dialogues import Compressed
 from erc_platform.corpora.manifest import MEDIA, Manifest
+from erc_platform.corpora.targets import Targets
 from erc_platform.errors import UserError
 from erc_platform.recipe import Recipe, override
+from erc_platform.runs.metrics import DEFAULT, metrics_of
+
+CORPUS_METRICS = {"dailydialog": "micro_f1_without_neutral"}
+"""The corpora whose published results use another metric than weighted F1."""
 
 
 def with_labels(recipe: Recipe, manifest: Manifest) -> Manifest:
@@ -19,13 +23,35 @@ def with_labels(recipe: Recipe, manifest: Manifest) -> Manifest:
     known = {label.casefold() for label in manifest.labels}
     if unknown := sorted(ignored - known):
         raise UserError(f"ignore_labels names {unknown[0]}, but the labels are {', '.join(manifest.labels)}.")
-    if len(known - ignored) < 2:
-        raise UserError("ignore_labels leaves fewer than two labels. Keep at least two.")
-    labels = tuple(label for label in manifest.labels if label.casefold() not in ignored)
-    dialogues = tuple(
-        Compressed(u if u.label in labels else replace(u, label=None) for u in d) for d in manifest.dialogues
-    )
-    return replace(manifest, labels=labels, dialogues=dialogues)
+    if len(known - ignored) < (fewest := 2 if manifest.task == "classes" else 1):
+        raise UserError(f"ignore_labels leaves fewer than {['one label', 'two labels'][fewest - 1]}. Keep more.")
+    kept = {label: label for label in manifest.labels if label.casefold() not in ignored}
+    return manifest.relabelled(Targets(tuple(kept), manifest.task), kept)
+
+
+def with_metric(recipe: Recipe, manifest: Manifest) -> Recipe:
+    """With the metric that chooses its epochs. Fine-tuning takes the classifier's, unless it names its own.
+
+    A metric of classes means nothing to another task, so one recipe serves them all with each task's usual metric.
+    """
+    offered = metrics_of(manifest.targets)
+    usual = next(name for name in (CORPUS_METRICS.get(manifest.corpus), DEFAULT, "ccc") if name in offered)
+
+    def settled(key: str, asked: str | None, otherwise: str) -> str:
+        if asked and asked not in offered and manifest.task == "classes":
+            raise UserError(f"{key} is {asked}, and {manifest.source} can be scored by {', '.join(offered)}.")
+        return asked if asked in offered and asked else otherwise
+
+    own = settled("train.metric", recipe.train.metric, usual)
+    sections = {"train": recipe.train, **{f"finetune.{name}": each for name, each in recipe.finetune.items()}}
+    changes: dict[str, Any] = {
+        f"{key}.metric": metric
+        for key, section in sections.items()
+        if (metric := settled(f"{key}.metric", section.metric, own)) != (section.metric or DEFAULT)
+    }
+    if manifest.task == "continuous":  # Its loss has neither, so a sweep need not search them.
+        changes["search.space"] = {"train.focal_gamma": None, "train.class_weights": None}
+    return override(recipe, changes) if changes else recipe
 
 
 def lacking(recipe: Recipe, manifest: Manifest) -> list[str]:

@@ -11,7 +11,7 @@ from erc_platform.features.store import Store
 from erc_platform.features.stored import StoredFeature
 from erc_platform.recipe import Recipe
 from erc_platform.results import Block, Result
-from erc_platform.workflows.corpus_fit import with_labels, with_media
+from erc_platform.workflows.corpus_fit import with_labels, with_media, with_metric
 from erc_platform.workflows.extraction import Extraction
 
 
@@ -52,7 +52,7 @@ def extract(
     if unknown := [name for name in only if name not in known]:
         raise UserError(f"--only {unknown[0]} is not a feature of the recipe. Choose from: {', '.join(known)}.")
     extractions = [
-        Extraction(recipe, with_labels(recipe, manifest), store, wanted, limit, dry_run)
+        Extraction(with_metric(recipe, own := with_labels(recipe, manifest)), own, store, wanted, limit, dry_run)
         for recipe in (recipes if only else [with_media(recipe, manifest) for recipe in recipes])
         if (wanted := [name for name in only if name in recipe.features] if only else recipe.inputs.names())
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from erc_platform import progress
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.survey import require_media, require_text, require_tracks
 from erc_platform.extractors.inference.runtime import Precision, best_precision
-from erc_platform.features.coverage import Coverage
+from erc_platform.features.coverage import Coverage, Statuses
 from erc_platform.features.gallery import gallery_jobs
 from erc_platform.features.graph import FeatureGraph, FeatureTask
 from erc_platform.features.store import Store
@@ -39,18 +40,34 @@ class Extraction:
         dry_run: bool = False,
     ) -> None:
         check_store(store)
-        self.recipe, self.corpus, self.store, self.dry_run = recipe, corpus, store, dry_run
-        self.graph = graph = FeatureGraph(recipe.features, only or recipe.inputs.names())
+        self.store, self.dry_run, self._only = store, dry_run, only
+        self._statuses: Statuses = {}
+        graph = FeatureGraph(recipe.features, only or recipe.inputs.names())
         for medium in (media := graph.reads(MEDIA)):
             require_media(corpus, medium)
         if graph.reads(["text"]):
             require_text(corpus, without(recipe, corpus, "text"))
-        self.manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media)
-        """The part of the corpus to extract, with its digests."""
+        manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media)
         for medium in media:
-            require_tracks(self.manifest, medium, without(recipe, corpus, medium))
+            require_tracks(manifest, medium, without(recipe, corpus, medium))
         if recipe.compute.gpus and not dry_run:
             capacity(recipe.compute)
+        self._begin(recipe, corpus, manifest)
+
+    def resplit(self, recipe: Recipe, corpus: Manifest) -> Extraction:
+        """For the same rows and features with another seed or other splits, and so with artifacts of its own.
+
+        The files are not checked or hashed again, and what has been read of the store is shared.
+        """
+        other = copy(self)
+        other._begin(recipe, corpus, corpus.with_digests_of(self.manifest))
+        return other
+
+    def _begin(self, recipe: Recipe, corpus: Manifest, manifest: Manifest) -> None:
+        self.recipe, self.corpus = recipe, corpus
+        self.manifest = manifest
+        """The part of the corpus to extract, with its digests."""
+        self.graph = graph = FeatureGraph(recipe.features, self._only or recipe.inputs.names())
         graph.locate_models()
         graph.unbuilt = {**encoder_jobs(recipe, graph, corpus), **gallery_jobs(graph, self.manifest)}
         self.computed = Counter[str]()
@@ -97,8 +114,10 @@ class Extraction:
         """Computes what is missing, and counts each feature's rows by status. A second call does neither again."""
         if self._coverages is None:
             self.compute_features()
-            self._coverages = [Coverage.of(task.spec, self.manifest, self.store) for task in self.graph.tasks.values()]
-            for coverage in self._coverages:
+            specs = [task.spec for task in self.graph.tasks.values()]
+            counted = set(self._statuses)
+            self._coverages = [Coverage.of(spec, self.manifest, self.store, self._statuses) for spec in specs]
+            for coverage in (each for each in self._coverages if each.spec.folder not in counted):
                 for reason, count in coverage.cuts().items():
                     where = f"{count} of {coverage.counts.total()} rows"
                     progress.note(f"Not read to the end in {where}: {coverage.spec.name}: {reason}")

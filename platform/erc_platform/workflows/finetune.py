@@ -25,7 +25,7 @@ from erc_platform.reports.tables import weights_table
 from erc_platform.results import Block, Result
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.workflows.checks import capacity, check_folder, check_store, require_labels
-from erc_platform.workflows.corpus_fit import with_labels
+from erc_platform.workflows.corpus_fit import with_labels, with_metric
 from erc_platform.workflows.launch import train_one
 
 
@@ -50,6 +50,7 @@ def finetune(
     if not recipe.finetune:
         texts = [name for name in recipe.inputs.text if recipe.features[name].kind == "text"]
         recipe = override(recipe, {f"finetune.{name}": {} for name in texts})
+    recipe = with_metric(recipe, manifest)
     graph = FeatureGraph(recipe.features, recipe.finetune)
     graph.locate_models()
     if not (jobs := encoder_jobs(recipe, graph, manifest)):

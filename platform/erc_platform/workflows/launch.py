@@ -12,6 +12,7 @@ from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.hardware.gpu import MAX_THREADS, local_device
 from erc_platform.recipe import Compute
+from erc_platform.runs.metrics import TITLES, dev_score, epoch_metric, percent
 from erc_platform.training.experiment import Experiment
 from erc_platform.workflows.checks import capacity, check_nodes
 
@@ -82,7 +83,7 @@ def _listener(advance: progress.Advance, on_epoch: Callable[[History], None]) ->
         elif update.event == "epoch":
             on_epoch(update.history)
             latest = update.history[-1]
-            status = f"loss {latest['loss']:.4f}, dev weighted F1 {100 * latest['dev_weighted_f1']:.2f}"
+            status = f"loss {latest['loss']:.4f}, dev {TITLES[epoch_metric(latest)]} {percent(dev_score(latest))}"
         else:
             status = f"step {update.step} of {update.steps}"
         advance(done - counted, status)

@@ -7,6 +7,7 @@ from hashlib import file_digest, sha256
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.io.records import write_whole
+from erc_platform.runs import folds
 from erc_platform.runs import study as studies
 from erc_platform.runs import sweep as sweeps
 from erc_platform.runs.run import seed_folders
@@ -50,6 +51,8 @@ def require_only(kind: str, folder: Output) -> None:
     present = {
         "a single run": (folder / "run.json").exists(),
         "runs by seed": any((seed / "run.json").exists() for seed in seed_folders(folder).values()),
+        "folds": (folder / folds.RECORD).exists(),
+        "folds by seed": any((seed / folds.RECORD).exists() for seed in seed_folders(folder).values()),
         "a sweep": (folder / sweeps.RECORD).exists(),
         "a study": (folder / studies.RECORD).exists(),
     }

@@ -8,15 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from erc_platform import progress
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
+from erc_platform.io.records import parquet_bytes
 from erc_platform.reports.formats import csv_text
 from erc_platform.reports.systems import System
-from erc_platform.reports.timeline import as_timeline
+from erc_platform.reports.timeline import as_timeline, said
 from erc_platform.results import Listing, Table
+from erc_platform.runs.metrics import TITLES
 from erc_platform.runs.run import Run
 from erc_platform.workflows.checks import check_folder
 from erc_platform.workflows.output_files import require_replaceable, write_output
@@ -46,21 +47,31 @@ def predict(
         progress.note(remark)
     with progress.task("Predicting", sum(map(len, manifest.dialogues)), "rows") as advance:
         table = predictor.predict(manifest, gallery, advance, vectors)
-    if not any(u.speaker for u in manifest):
+    if not any(u.speaker for u in manifest) and any(len(dialogue) > 1 for dialogue in manifest.dialogues):
         progress.note(f"{manifest.source} names no speaker, so all its turns were read as one person's.")
+    note_incomplete_rows(table)
+    if not out:
+        return Listing([_shown(table, predictor.run)])
+    write_output(out, _encoded(table, out.path.suffix.lower(), predictor.run, source))
+    return Listing([f"Wrote {out}"])
+
+
+def note_incomplete_rows(table: pa.Table) -> None:
     for name, verb in (("missing", "Masked"), ("cut", "Not read to the end")):
         notes = Counter(note for cell in table[name].to_pylist() for note in cell.split("; ") if note)
         for note, count in notes.items():
             progress.note(f"{verb} in {count} of {len(table)} rows: {note}")
-    if not out:
-        rows = [
-            [r["dialogue_id"], r["speaker"], r["text"], r["predicted"], f"{r['p_' + r['predicted']]:.2f}"]
-            for r in table.to_pylist()
-        ]
-        header = ["dialogue", "speaker", "text", "label", "probability"]
-        return Listing([Table(f"Predicted by {predictor.run.output}", header, rows)])
-    write_output(out, _encoded(table, out.path.suffix.lower(), predictor.run, source))
-    return Listing([f"Wrote {out}"])
+
+
+def _shown(table: pa.Table, run: Run) -> Table:
+    is_classes = run.targets.task == "classes"
+    rows = [
+        [row["dialogue_id"], row["speaker"], row["text"]]
+        + ([row["predicted"], f"{row['p_' + row['predicted']]:.2f}"] if is_classes else [said(row, run.targets)])
+        for row in table.to_pylist()
+    ]
+    header = ["dialogue", "speaker", "text", *(["label", "probability"] if is_classes else ["predicted"])]
+    return Table(f"Predicted by {run.output}", header, rows)
 
 
 def _check_out(out: Output, source: Path) -> None:
@@ -74,8 +85,7 @@ def _check_out(out: Output, source: Path) -> None:
 
 def _encoded(table: pa.Table, suffix: str, run: Run, source: Path) -> bytes:
     if suffix == ".parquet":
-        pq.write_table(table, buffer := pa.BufferOutputStream())
-        return buffer.getvalue().to_pybytes()
+        return parquet_bytes(table)
     rows = table.to_pylist()
     if suffix == ".json":
         return json.dumps(rows, indent=1, ensure_ascii=False).encode()
@@ -84,6 +94,6 @@ def _encoded(table: pa.Table, suffix: str, run: Run, source: Path) -> bytes:
         return csv_text([table.column_names, *(row.values() for row in rows)]).encode("utf-8-sig")
     about = (
         f"Model-labelled by {run.name} ({System(run.name, [run]).models()}), trained on "
-        f"{run.record['corpus']}, where its weighted F1 on dev is {100 * run.metrics['dev']['weighted_f1']:.1f}."
+        f"{run.record['corpus']}, where its {TITLES[run.metric]} on dev is {100 * run.metrics['dev'][run.metric]:.1f}."
     )
-    return as_timeline(rows, run.record["labels"], f"Emotions in {source.name}", about).encode()
+    return as_timeline(rows, run.targets, f"Emotions in {source.name}", about).encode()

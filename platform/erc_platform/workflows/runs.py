@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property, partial
 from importlib.metadata import version
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from erc_platform.corpora.folds import Fold, make_folds
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.gallery import cast_digest
@@ -20,10 +23,12 @@ from erc_platform.pretrained.weights import Weights
 from erc_platform.recipe import Recipe, override
 from erc_platform.reports.tensorboard import FOLDER, write_board
 from erc_platform.results import Block
+from erc_platform.runs import folds
 from erc_platform.runs.run import Run, finished_run, write_run
+from erc_platform.training.centring import require_speakers
 from erc_platform.training.experiment import Experiment
 from erc_platform.workflows.checks import require_labels
-from erc_platform.workflows.corpus_fit import with_labels, with_media
+from erc_platform.workflows.corpus_fit import with_labels, with_media, with_metric
 from erc_platform.workflows.extraction import Extraction
 from erc_platform.workflows.launch import train_many, train_one
 
@@ -31,13 +36,18 @@ if TYPE_CHECKING:
     from erc_platform.training.trainer import History, Outcome
 
 BOARD_SECONDS = 5
+CENTRED = "features centred by speaker, which uses each test speaker's unlabelled test rows"
 
 
 class RunPlan:
-    """A recipe with one seed. Seeds that have the same features share an extraction."""
+    """A recipe with one seed, and maybe one fold. Seeds that have the same features share an extraction."""
 
-    def __init__(self, recipe: Recipe, extraction: Extraction) -> None:
-        self.recipe, self.extraction = recipe, extraction
+    def __init__(self, recipe: Recipe, extraction: Extraction, fold: Fold | None = None) -> None:
+        self.recipe, self.extraction, self.fold = recipe, extraction, fold
+
+    def folder(self, parent: Output, by_seed: bool) -> Output:
+        own = parent / f"seed-{self.recipe.train.seed}" if by_seed else parent
+        return folds.fold_folder(own, self.fold.name) if self.fold else own
 
     @property
     def identity(self) -> str | None:
@@ -55,8 +65,8 @@ class RunPlan:
     def with_seed(self, seed: int) -> RunPlan:
         recipe, shared = override(self.recipe, {"train.seed": seed}), self.extraction
         if any(settings.seed is None for settings in recipe.finetune.values()):
-            return RunPlan(recipe, Extraction(recipe, shared.corpus, shared.store, dry_run=shared.dry_run))
-        return RunPlan(recipe, shared)
+            shared = shared.resplit(recipe, shared.corpus)
+        return RunPlan(recipe, shared, self.fold)
 
     def extract(self) -> None:
         self.extraction.build_artifacts()
@@ -68,20 +78,59 @@ Runs = Mapping[Output, RunPlan]
 """By folder."""
 
 
-def plan_seeds(recipe: Recipe, manifest: Manifest, store: Store, seeds: int, dry_run: bool = False) -> list[RunPlan]:
-    """A checked plan for each seed from train.seed on."""
-    recipe, manifest = with_media(recipe, manifest), with_labels(recipe, manifest)
-    require_labels(manifest)
-    first = RunPlan(recipe, Extraction(recipe, manifest, store, dry_run=dry_run))
-    for name, models in first.extraction.graph.models.items():
-        for field, model in models.items():
-            if (weights := Weights.at(model.path)) and weights.kind == "finetuned":
-                weights.require_unseen(manifest, f"features.{name}.{field}")
-    return [first, *(first.with_seed(recipe.train.seed + n) for n in range(1, seeds))]
+def plan_seeds(
+    recipe: Recipe, manifest: Manifest, store: Store, seeds: int, dry_run: bool = False, by: int | str | None = None
+) -> list[RunPlan]:
+    """A checked plan for each seed from train.seed on. With folds, drawn `by` that, each seed has one for each fold."""
+    recipe = with_metric(with_media(recipe, manifest), with_labels(recipe, manifest))
+    plans: list[RunPlan] = []
+    for fold in make_folds(manifest, by) if by else [None]:
+        own = with_labels(recipe, fold.manifest if fold else manifest)
+        require_labels(own)
+        if recipe.train.centre_speakers:
+            require_speakers(own, own.source)
+        extraction = (
+            plans[0].extraction.resplit(recipe, own) if plans else Extraction(recipe, own, store, dry_run=dry_run)
+        )
+        for name, models in extraction.graph.models.items():
+            for field, model in models.items():
+                if (weights := Weights.at(model.path)) and weights.kind == "finetuned":
+                    weights.require_unseen(own, f"features.{name}.{field}")
+        plans.append(RunPlan(recipe, extraction, fold))
+    return [*plans, *(plan.with_seed(recipe.train.seed + n) for n in range(1, seeds) for plan in plans)]
+
+
+def first_seed(plans: Sequence[RunPlan]) -> list[RunPlan]:
+    return [plan for plan in plans if plan.recipe.train.seed == plans[0].recipe.train.seed]
+
+
+def short_identity(plans: Sequence[RunPlan]) -> str:
+    """It names a setting's folder, whatever its number of seeds. It builds the artifacts if they are missing."""
+    first, *others = identities = [plan.experiment.identity for plan in first_seed(plans)]
+    return (digest(identities) if others else first)[:8]
 
 
 def by_seed(parent: Output, plans: Sequence[RunPlan]) -> dict[Output, RunPlan]:
-    return {parent / f"seed-{plan.recipe.train.seed}": plan for plan in plans}
+    return {plan.folder(parent, by_seed=True): plan for plan in plans}
+
+
+def cross_validations(runs: Runs) -> dict[Output, list[Fold]]:
+    """The folds among these runs, by the folder that holds them."""
+    grouped = defaultdict(list)
+    for folder, plan in runs.items():
+        if plan.fold:
+            grouped[folder.parent].append(plan.fold)
+    return grouped
+
+
+@contextmanager
+def cross_validating(runs: Runs) -> Iterator[None]:
+    """Around the training. Afterwards each cross-validation whose folds are all finished gets its scores."""
+    for folder, own in (grouped := cross_validations(runs)).items():
+        folds.begin(folder, own)
+    yield
+    for folder, own in grouped.items():
+        folds.finish(folder, own)
 
 
 def unfinished(runs: Runs) -> dict[Output, RunPlan]:
@@ -146,8 +195,12 @@ def finish_run(folder: Output, plan: RunPlan, outcome: Outcome) -> Run:
     record = {
         "identity": experiment.identity,
         "corpus": experiment.manifest.corpus,
-        "protocol": experiment.manifest.protocol,
+        "protocol": "; ".join(
+            filter(None, [experiment.manifest.protocol, CENTRED * plan.recipe.train.centre_speakers])
+        ),
         "labels": experiment.manifest.labels,
+        "task": experiment.manifest.task,
+        "fold": plan.fold and plan.fold.name,
         "dialogues": {split: len(experiment.manifest.split(split).dialogues) for split in SPLITS},
         "inputs": {role: [asdict(shape) for shape in shapes] for role, shapes in experiment.inputs.items()},
         "features": {

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from erc_platform.corpora.folds import make_folds
 from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
 from erc_platform.features.leases import lease
@@ -24,9 +25,12 @@ from erc_platform.workflows.report import Report, report
 from erc_platform.workflows.runs import (
     RunPlan,
     by_seed,
+    cross_validating,
     extraction_tables,
+    first_seed,
     plan_seeds,
     prepare_runs,
+    short_identity,
     train_side_by_side,
     unfinished,
 )
@@ -61,20 +65,23 @@ def study(
     seeds: int | None = None,
     only: Sequence[str] = (),
     dry_run: bool = False,
+    folds: int | str | None = None,
 ) -> StudyResult:
     """A row's folder is named by its identity, so an edited study trains just what changed, and replaces no run."""
     data = digest([[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.text, u.label] for u in manifest])
+    if folds:
+        data = digest([data, [[fold.name, sorted(fold.held_out)] for fold in make_folds(manifest, folds)]])
     out = out or results_folder("studies") / f"{slug(name)}-{data[:8]}"
     check_folder(out, "--out", dry_run)
     require_only("a study", out.fetch())
-    entries = _entries(table, manifest, _earlier_rows(out, data))
+    entries = _entries(table, manifest, _earlier_rows(out, data), bool(folds))
     plans: dict[str, list[RunPlan]] = {}
     for row in _chosen(recipes, only):
         recipe = recipes[row]
         if media := [medium for medium in lacking(recipe, manifest) if medium not in recipe.optional_inputs]:
             entries[row] |= {"runs": [], "missing": f"the data has no {' or '.join(media)}"}
         else:
-            plans[row] = plan_seeds(recipe, manifest, store, seeds or table.seeds, dry_run)
+            plans[row] = plan_seeds(recipe, manifest, store, seeds or table.seeds, dry_run, folds)
     if not plans:
         raise UserError(f"{manifest.source} lacks the audio or video that every row needs. Give a folder with clips.")
     if dry_run:
@@ -90,12 +97,14 @@ def study(
         "data": data,
         "reference": table.reference,
         "rows": list(entries.values()),
-        "test_rows": table.test_rows.get(manifest.corpus),
+        "test_rows": None if folds else table.test_rows.get(manifest.corpus),
     }
     with lease(store, out.address, str(out)):
         write_record(out.fetch().path / RECORD, FORMAT_VERSION, record)
         out.publish()
-        if len(failures := train_side_by_side(unfinished(runs))) < len(runs):
+        with cross_validating(runs):
+            failures = train_side_by_side(unfinished(runs))
+        if len(failures) < len(runs):
             written = report([out], [out / file for file in REPORTS], own_folder=True)
     if failures:
         raise UserError(f"{len(failures)} of {len(runs)} runs failed. The first, {failures[0]}")
@@ -110,18 +119,20 @@ def _earlier_rows(out: Output, data: str) -> dict[str, dict[str, Any]]:
         return {}
     record = read_record(out.path / RECORD, FORMAT_VERSION, out / RECORD)
     if record["data"] != data:
-        raise UserError(f"{out} holds a study of other data. Choose another --out.")
+        raise UserError(f"{out} holds a study of other data or folds. Choose another --out.")
     return {entry["name"]: entry for entry in record["rows"]}
 
 
-def _entries(table: Study, manifest: Manifest, earlier: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def _entries(
+    table: Study, manifest: Manifest, earlier: Mapping[str, dict[str, Any]], has_folds: bool
+) -> dict[str, dict[str, Any]]:
     """The record's rows. One that `--only` leaves out keeps the runs that it had."""
     entries = {}
     for row in table.rows:
-        paper = row.paper.get(manifest.corpus)
+        paper = None if has_folds else row.paper.get(manifest.corpus)  # A paper's figure is for the corpus's own split.
         fresh: dict[str, Any] = {"runs": [], "missing": "not run yet" if row.recipe else "quoted from the paper"}
         kept = earlier.get(row.name, fresh) if row.recipe else fresh
-        entries[row.name] = {**kept, "name": row.name, "paper": paper and paper.model_dump()}
+        entries[row.name] = {**kept, "name": row.name, "paper": paper and paper.model_dump(exclude_none=True)}
     return entries
 
 
@@ -133,7 +144,7 @@ def _chosen(recipes: Mapping[str, Recipe], only: Sequence[str]) -> list[str]:
 
 
 def _by_folder(row: str, plans: Sequence[RunPlan], out: Output) -> dict[Output, RunPlan]:
-    return by_seed(out / f"{slug(row)}-{plans[0].experiment.identity[:8]}", plans)
+    return by_seed(out / f"{slug(row)}-{short_identity(plans)}", plans)
 
 
 def _work_table(plans: Mapping[str, Sequence[RunPlan]], entries: Mapping[str, Any], out: Output) -> Table:
@@ -145,7 +156,8 @@ def _work_table(plans: Mapping[str, Sequence[RunPlan]], entries: Mapping[str, An
         graphs = [plan.extraction.graph for plan in own]
         steps = [artifact.task for graph in graphs for artifact in graph.unbuilt.values()]
         steps += [f"extract {name}" for graph in graphs for name, task in graph.tasks.items() if task.todo]
-        done = sum((folder / "metrics.json").exists() for folder in _by_folder(row, own, out)) if own[0].identity else 0
+        known = all(plan.identity for plan in first_seed(own))
+        done = sum((folder / "metrics.json").exists() for folder in _by_folder(row, own, out)) if known else 0
         rows.append(
             [row, own[0].recipe.name, ", ".join(dict.fromkeys(steps)) or "-", f"{len(own) - done} of {len(own)}"]
         )

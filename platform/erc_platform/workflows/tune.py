@@ -28,6 +28,7 @@ from erc_platform.runs.run import Run
 from erc_platform.runs.search import SearchState, trial_count, value_at
 from erc_platform.runs.sweep import PAGE, WINNER, WINNING_RECIPE, Sweep, Trial
 from erc_platform.workflows.checks import capacity, check_folder, check_nodes, results_folder
+from erc_platform.workflows.corpus_fit import with_labels, with_metric
 from erc_platform.workflows.output_files import require_only
 from erc_platform.workflows.runs import (
     RunPlan,
@@ -62,7 +63,7 @@ class TuneResult(TrainResult):
         import pandas as pd
 
         return pd.DataFrame(
-            {"trial": t.number, **t.settings, "state": t.state, "epoch": t.epoch, "dev_weighted_f1": t.dev_weighted_f1}
+            {"trial": t.number, **t.settings, "state": t.state, "epoch": t.epoch, f"dev_{t.metric}": t.score}
             for t in (self.sweep.ranked() if self.sweep else ())
         )
 
@@ -80,7 +81,7 @@ def tune(
     check_folder(out or parent, "--out", dry_run)
     if out:
         require_only("a sweep", out.fetch())
-    recipe = _with_checked_space(recipe)
+    recipe = _with_checked_space(with_metric(recipe, with_labels(recipe, manifest)))
     plans = _feature_sets(recipe, manifest, store, dry_run)
     first = next(iter(plans.values()))
     if not all(plan.identity for plan in plans.values()):

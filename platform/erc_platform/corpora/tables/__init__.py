@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from erc_platform.corpora.manifest import MAX_FOLDS
 from erc_platform.corpora.tables.delimited import read_delimited
 from erc_platform.corpora.tables.grid import Header, plain_name
 from erc_platform.corpora.tables.in_memory import InMemory, read_in_memory
@@ -30,6 +31,8 @@ class Table:
     unused: list[str]
     """The headers of the other columns."""
     remarks: tuple[str, ...]
+    extra: dict[str, dict[int, str]]
+    """By header and line, the cells of those other columns that have few values."""
 
 
 def read_table(
@@ -39,14 +42,16 @@ def read_table(
     spellings: Mapping[str, Sequence[str]] | None = None,
     encoding: str | None = None,
     remedy: str = "",
+    sufficient: Sequence[str] = (),
+    may_list: str = "",
 ) -> Table:
     """The header is the first row that holds every required column, whatever their case, spacing and punctuation.
 
     `spellings` has the headers that a column may have, best first, if not just its name. `remedy` is for a file with no
-    such row.
+    such row. `Header` explains the last two.
     """
     wanted = {name: (spellings or {}).get(name, [name]) for name in (*required, *optional)}
-    header = Header(path, wanted, required, remedy)
+    header = Header(path, wanted, required, remedy, sufficient, may_list)
     grid = READERS.get(path.suffix.lower(), read_delimited)(header, encoding)
     places, titles = header.places(grid.titles), list(map(plain_name, grid.titles))
     if twice := [grid.titles[place] for place in places.values() if titles.count(titles[place]) > 1]:
@@ -58,5 +63,11 @@ def read_table(
     }
     if not rows:
         raise UserError(f"{path} has a header and no rows. Download or export it again.")
-    unused = [title for place, title in enumerate(grid.titles) if title and place not in places.values()]
-    return Table(rows, {name: grid.titles[place] for name, place in places.items()}, unused, grid.remarks)
+    unused = {place: title for place, title in enumerate(grid.titles) if title and place not in places.values()}
+    extra = {
+        title: {line: cells[place] for line, cells in grid.rows if line in rows and any(cells[place : place + 1])}
+        for place, title in unused.items()
+        if len({cells[place] for _, cells in grid.rows if place < len(cells)} - {"", title}) <= MAX_FOLDS
+    }
+    headers = {name: grid.titles[place] for name, place in places.items()}
+    return Table(rows, headers, list(unused.values()), grid.remarks, extra)

@@ -58,7 +58,7 @@ def _rows(header: Header, lines: list[str], above: int, delimiter: str, titles: 
 
 def _fewest_cells(header: Header, titles: list[str]) -> int:
     places = header.places(titles)
-    return max(places[column] for column in header.required) + 1
+    return max(places.get(column, 0) for column in header.required) + 1
 
 
 def _check_widths(header: Header, titles: list[str], rows: Rows, ends_its_line: bool) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from erc_platform.corpora.targets import NONE_APPLIES, SEPARATOR
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Location
 
@@ -19,6 +21,11 @@ def plain_name(name: str) -> str:
 def stripped(cells: Iterable[str]) -> list[str]:
     # str.strip() alone would take U+0085, which some files hold in place of an ellipsis.
     return [cell.strip(" \t\n") for cell in cells]
+
+
+def listed(values: Iterable[object]) -> str:
+    """A list of labels as one cell."""
+    return SEPARATOR.join(map(str, values)) or NONE_APPLIES
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,10 @@ class Header:
     """By column, best first."""
     required: Sequence[str]
     remedy: str
+    sufficient: Sequence[str] = ()
+    """A row with any of these columns is a header too, if no row has the required ones."""
+    may_list: str = ""
+    """The column whose cells may be lists."""
 
     def places(self, titles: Sequence[str]) -> dict[str, int]:
         """Of the columns that this row names."""
@@ -51,15 +62,21 @@ class Header:
         places = self.places(titles)
         return [column for column in self.required if column not in places]
 
+    def fit(self, titles: Sequence[str]) -> float:
+        """How surely this row is the header, and 0 if it cannot be. A title such as "Audio" names fewer columns."""
+        places = self.places(titles)
+        return math.inf if not self.missing(titles) else len(places) * any(name in places for name in self.sufficient)
+
     def find(self, rows: Sequence[Sequence[str]]) -> int:
         """Its place among these rows."""
+        if any(fits := list(map(self.fit, rows))):
+            return fits.index(max(fits))
         missing = [self.missing(row) for row in rows]
-        if [] in missing:
-            return missing.index([])
         lacking, all_ = (
             [self.spellings[c][0] for c in cs] for cs in (min([self.required, *missing], key=len), self.required)
         )
+        otherwise = f", or {self.sufficient[0]}" if self.sufficient else ""
         raise UserError(
             f"{self.path} has no column {', '.join(lacking)} in its first {HEADER_SEARCH_ROWS} lines. "
-            f"It must be a table whose header names {', '.join(all_)}. {self.remedy}".rstrip()
+            f"It must be a table whose header names {', '.join(all_)}{otherwise}. {self.remedy}".rstrip()
         )

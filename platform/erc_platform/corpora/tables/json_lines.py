@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from erc_platform.corpora.tables.grid import Grid, Header, plain_name, stripped
+from erc_platform.corpora.tables.grid import Grid, Header, listed, plain_name, stripped
 from erc_platform.corpora.text_file import plain, read_text
 from erc_platform.errors import UserError
 
@@ -28,13 +28,19 @@ def read_json_lines(header: Header, encoding: str | None) -> Grid:
     names = {key: plain_name(key) for key in keys}
     titles = list({name: key for key, name in reversed(names.items())}.values())[::-1]
     header.find([titles])
-    used = {names[titles[place]] for place in header.places(titles).values()}
+    used = {names[titles[place]]: column for column, place in header.places(titles).items()}
     rows = []
     for number, record in records.items():
-        where = f"{header.path}, line {number}"
-        cells = {names[key]: _text(value, f"{where}: {key}") for key, value in record.items() if names[key] in used}
-        rows.append((number, stripped(cells.get(names[title], "") for title in titles)))
-    return Grid(1, titles, [(number, cells) for number, cells in rows if any(cells)], text.remarks)
+        cells = {}
+        for key, value in record.items():
+            where, column = f"{header.path}, line {number}: {key}", used.get(names[key])
+            if isinstance(value, list) and column == header.may_list:
+                value = listed(_text(each, where) for each in value)
+            if column or not isinstance(value, list | dict):
+                cells[names[key]] = _text(value, where)
+        if any(stripped(cells.get(name, "") for name in used)):
+            rows.append((number, stripped(cells.get(names[title], "") for title in titles)))
+    return Grid(1, titles, rows, text.remarks)
 
 
 def _text(value: Any, where: str) -> str:

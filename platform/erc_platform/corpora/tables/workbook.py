@@ -24,7 +24,8 @@ def read_workbook(header: Header, encoding: str | None) -> Grid:
         raise UserError(f"{header.path} does not open as a workbook ({error}). Save it as .xlsx or .csv.") from error
     tops = {name: _cells(sheet, HEADER_SEARCH_ROWS) for name, sheet in sheets.items()}
     header.find([row for rows in tops.values() for row in rows])
-    name, *others = (name for name, rows in tops.items() if not all(map(header.missing, rows)))
+    fits = {name: max(map(header.fit, rows), default=0) for name, rows in tops.items()}
+    name, *others = (name for name, fit in fits.items() if fit == max(fits.values()))
     if others:
         raise UserError(
             f"{header.path}: the sheets {name!r} and {others[0]!r} both hold a table. Put all in one sheet."

@@ -22,7 +22,7 @@ TAG = re.compile(
 """What may stand between a recording's name and the ending of its subtitles: a language, or a kind of track."""
 
 
-def find_subtitles(recording: Path) -> Path:
+def find_subtitles(recording: Path) -> Path | None:
     """The file beside it with the same name, such as talk.srt or talk.en.vtt for talk.mp4."""
     stem, files = recording.stem.casefold(), sorted(recording.parent.iterdir())
     others = {file.stem.casefold() for file in files if file.suffix.lower() == recording.suffix.lower()} - {stem}
@@ -35,14 +35,9 @@ def find_subtitles(recording: Path) -> Path:
         is_anothers = any(len(other) > len(stem) and name.startswith(f"{other}.") for other in others)
         return not is_anothers and all(TAG.fullmatch(tag) or f".{tag}" == recording.suffix.lower() for tag in tags)
 
-    if not (found := list(filter(belongs, files))):
-        raise UserError(
-            f"{recording} has no {recording.stem}.vtt or {recording.stem}.srt beside it. "
-            "Give its subtitles with --subtitles, or give a .csv table instead."
-        )
-    if found[1:]:
+    if (found := list(filter(belongs, files)))[1:]:
         raise UserError(f"Both {found[0]} and {found[1]} lie beside {recording.name}. Choose one with --subtitles.")
-    return found[0]
+    return found[0] if found else None
 
 
 def read_transcript(path: Path, recording: Path | None = None, encoding: str | None = None) -> Manifest:

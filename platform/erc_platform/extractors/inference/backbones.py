@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 
@@ -35,6 +37,46 @@ def load_timm(folder: Path) -> Backbone:
         network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
     settings = timm.data.resolve_model_data_config(network)
     return Backbone(network, [255 * v for v in settings["mean"]], [255 * v for v in settings["std"]])
+
+
+def load_image_model(folder: Path, size: int) -> Backbone:
+    """A timm or a Transformers checkpoint. It is tried on one picture, so that a wrong size is found at once."""
+    if "architecture" in json.loads((folder / "config.json").read_bytes()):
+        return load_timm(folder)
+    from transformers import AutoImageProcessor, AutoModel
+
+    from erc_platform.extractors.inference.hugging_face import load_network
+
+    network = load_network(AutoModel, folder, unused=("pooler.dense", "mask_token"))
+    if (
+        getattr(network := getattr(network, "vision_model", network), "main_input_name", "pixel_values")
+        != "pixel_values"
+    ):
+        raise ValueError(f"{type(network).__name__} does not read pictures")
+    settings = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    scale = 1 / settings.rescale_factor if settings.do_rescale else 1
+    mean, std = (settings.image_mean, settings.image_std) if settings.do_normalize else (0, 1)
+    pooled = _Pooled(network).eval()
+    with torch.no_grad():
+        pooled(torch.zeros(1, 3, size, size))
+    return Backbone(pooled, *((scale * np.broadcast_to(values, 3)).tolist() for values in (mean, std)))
+
+
+class _Pooled(nn.Module):
+    """Gives what a Transformers image classifier would read: the pooled features, or else the class token."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        if hasattr(getattr(network, "pooler", None), "dense"):  # ViT's classifiers skip it, and lack its weights.
+            network.pooler = None
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.network(pixel_values=pixels)
+        if (pooled := getattr(output, "pooler_output", None)) is not None:
+            return pooled.flatten(1)
+        state = output.last_hidden_state
+        return state[:, 0] if state.ndim == 3 else state.mean(dim=(2, 3))
 
 
 def load_r3d_18(path: Path) -> Backbone:

@@ -114,8 +114,8 @@ class Commonsense(Extractor):
         """From events to the answers for each one's relations in turn."""
         from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, GenerationConfig
 
-        from erc_platform.extractors.text.beams import BeamCache, project_once
         from erc_platform.extractors.inference.hugging_face import load_network, load_tokenizer
+        from erc_platform.extractors.text.beams import BeamCache, project_once
 
         folder = runtime.models["model"]
         continues = not AutoConfig.from_pretrained(folder, trust_remote_code=False).is_encoder_decoder

@@ -1,4 +1,4 @@
-"""A vector for each face crop, from VGG16 or any other timm network. The LSTM over them is the model's."""
+"""A vector for each face crop, from VGG16 or any timm or Transformers network. The LSTM over them is the model's."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ class FaceFrames(Extractor):
     gpu_item_bytes: ClassVar = 35e6
 
     def load(self, runtime: Runtime) -> Extract:
-        from erc_platform.extractors.inference.backbones import load_timm
+        from erc_platform.extractors.inference.backbones import load_image_model
         from erc_platform.extractors.inference.image_encoder import ImageEncoder
 
-        encode = ImageEncoder(load_timm(runtime.models["model"]), runtime)
+        encode = ImageEncoder(load_image_model(runtime.models["model"], self.size), runtime)
         return per_turn(
             lambda turn: [decode_crop(jpeg, self.size) for jpeg in turn.upstream.columns["crops"]],
             lambda clips: ({"values": vectors} for vectors in by_group(clips, encode)),

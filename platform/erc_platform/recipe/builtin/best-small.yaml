@@ -2,6 +2,7 @@
 extends: best
 features:
   text: {model: FacebookAI/roberta-base}
+  speech: {model: openai/whisper-base}
   faces: {embedder: dlib}
   face_frames: {model: timm/resnet18.a1_in1k}
 finetune:

@@ -2,7 +2,8 @@
 features:
   text: {kind: text, model: FacebookAI/roberta-large, context: dialogue}
   alone: {kind: text, model: FacebookAI/roberta-base, context: utterance}
-  spectrogram: {kind: spectrogram, model: timm/densenet121.tv_in1k}
+  speech: {kind: speech, model: openai/whisper-small}
+  spectrogram: {kind: spectrogram, model: timm/densenet121.tv_in1k} # for inputs.audio=[spectrogram], which is faster
   faces: {kind: faces, crop: tracks, embedder: sface}
   speaker_faces: {kind: speaker_faces, input: faces, gallery: train}
   face_frames: {kind: face_frames, input: speaker_faces, model: timm/vgg16.tv_in1k}
@@ -11,7 +12,7 @@ finetune:
   alone: {learning_rate: 3e-5, epochs: 3, seed: 0} # ssean-small's encoder, which every seed shares
 inputs:
   text: [text, alone]
-  audio: [spectrogram]
+  audio: [speech]
   video: [face_frames]
 optional_inputs: [audio, video]
 model: {kind: ensemble, prior: 0.6}

@@ -1,5 +1,5 @@
 "use strict";
-const { corpora, systems } = JSON.parse(document.getElementById("data").textContent);
+const { corpora, systems, task, metric } = JSON.parse(document.getElementById("data").textContent);
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#555555"];
 const DIALOGUES_AT_ONCE = 15;
 const byId = (id) => document.getElementById(id);
@@ -11,19 +11,39 @@ function make(tag, properties, ...children) {
   return element;
 }
 
+// Plotly reads a few HTML tags in names.
+const escaped = (text) => make("span", {}, text).innerHTML;
+const partsOf = (label) => (task === "classes" ? [label] : (label ?? "").split(";"));
+
+function drawScatter(target) {
+  const traces = systems.map((system, index) => {
+    const place = system.labels.indexOf(target);
+    const value = (label) => parseFloat(partsOf(label)[place]);
+    return {
+      x: corpora[system.corpus].map((row) => value(row.label)),
+      y: system.runs[0].predicted.map(value),
+      name: escaped(system.name),
+      mode: "markers",
+      marker: { color: COLOURS[index % COLOURS.length], size: 4, opacity: 0.5 },
+    };
+  });
+  const [xaxis, yaxis] = ["True", "Predicted"].map((side) => ({ title: { text: `${side} ${escaped(target)}` } }));
+  const layout = { xaxis, yaxis, width: 420, height: 420, margin: { t: 10, r: 10 }, legend: { orientation: "h", y: -0.2 } };
+  Plotly.newPlot(byId("scatters").appendChild(make("div", {})), traces, layout, { displayModeBar: false });
+}
+
 function drawCurves(id, title, value) {
   const traces = systems.flatMap((system, index) =>
-    system.runs.map((run, place) => ({
-      x: run.history.map((epoch) => epoch.epoch),
+    system.curves.map((run, place) => ({
+      x: run.history.map((_, index) => index + 1),
       y: run.history.map(value),
-      // Plotly reads a few HTML tags in names.
-      name: make("span", {}, system.name).innerHTML,
+      name: escaped(system.name),
       legendgroup: `system ${index}`,
       showlegend: place === 0,
       mode: "lines+markers",
       line: { color: COLOURS[index % COLOURS.length], width: 1.2 },
-      marker: { size: run.history.map((epoch) => (epoch.epoch === run.epoch ? 9 : 0)) },
-      hovertemplate: `seed ${run.seed}, epoch %{x}: %{y:.3f}`,
+      marker: { size: run.history.map((_, index) => (index + 1 === run.epoch ? 9 : 0)) },
+      hovertemplate: `${run.name}, epoch %{x}: %{y:.3f}`,
     })),
   );
   const layout = {
@@ -80,19 +100,21 @@ function showErrors(limit = DIALOGUES_AT_ONCE) {
   const system = systems[byId("system").value];
   const run = system.runs[byId("seed").value];
   const words = byId("words").value.toLowerCase();
-  const allows = (id, label) => byId(id).value === "" || system.labels[byId(id).value] === label;
+  const allows = (id, label) => byId(id).value === "" || partsOf(label).includes(system.labels[byId(id).value]);
   const dialogues = new Map();
   corpora[system.corpus].forEach((row, place) => {
-    const predicted = system.labels[run.predicted[place]];
-    const wrong = row.label !== null && predicted !== row.label;
+    const predicted = run.predicted[place];
+    const wrong = run.wrong[place] === 1;
     const match =
       wrong &&
       allows("true", row.label) &&
       allows("predicted", predicted) &&
       (system.shifts[place] === 1 || !byId("shifts").checked) &&
       `${row.speaker}: ${row.text}`.toLowerCase().includes(words);
-    if (!dialogues.has(row.dialogue_id)) dialogues.set(row.dialogue_id, []);
-    dialogues.get(row.dialogue_id).push({ ...row, wrong, match, guess: `${predicted} ${run.confidence[place]}%` });
+    const key = `${row.fold}/${row.dialogue_id}`;
+    const guess = run.confidence ? `${predicted} ${run.confidence[place]}%` : predicted;
+    if (!dialogues.has(key)) dialogues.set(key, []);
+    dialogues.get(key).push({ ...row, wrong, match, guess });
   });
   const found = [...dialogues.values()].filter((turns) => turns.some((turn) => turn.match));
   const errors = found.flat().filter((turn) => turn.match).length;
@@ -121,9 +143,10 @@ function dialogue(turns) {
   );
 }
 
-drawCurves("dev-curve", "Dev weighted F1", (epoch) => 100 * epoch.dev_weighted_f1);
+drawCurves("dev-curve", `Dev ${metric}`, (epoch) => 100 * epoch.dev);
 drawCurves("loss-curve", "Train loss", (epoch) => epoch.loss);
-byId("matrices").append(...systems.map(matrix));
+if (task === "classes") byId("matrices").append(...systems.map(matrix));
+if (task === "continuous") new Set(systems.flatMap((system) => system.labels)).forEach((target) => drawScatter(target));
 setOptions("system", systems.map((system) => system.name));
 chooseSystem();
 showErrors();

@@ -55,5 +55,5 @@ def demo(out: Path) -> Listing:
     results.append(tune(m2er, manifest, store, parent=folder / "sweeps"))
     outputs, title = [result.output for result in results], "The demo, whose scores mean nothing"
     page = report(outputs, [folder / "report.html"], title=title, own_folder=True)
-    scores = describe_runs([run for result in results for run in result.runs], over_seeds=False)
+    scores = describe_runs([run for result in results for run in result.runs], with_mean=False)
     return Listing([*features.blocks(), *results[-1].details, *scores, *page.blocks(), f"\n{CAVEAT}"])

@@ -1,0 +1,171 @@
+"""Cross-validation: a corpus split once for each fold, so that every row is tested once."""
+
+from __future__ import annotations
+
+import heapq
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance
+from erc_platform.corpora.manifest import MAX_FOLDS, Manifest
+from erc_platform.corpora.spelling import commonest, folded
+from erc_platform.corpora.splits import HELD_OUT, SPLIT_NAMES, draw_splits, duplicates, keeps_apart, speaker_groups
+from erc_platform.corpora.tables.grid import plain_name
+from erc_platform.errors import UserError
+from erc_platform.io.digests import digest
+
+SEED = 0
+"""Of the folds and their dev splits. It is not the model's seed, so that all systems are tested on the same rows."""
+DEV_ROWS, MOST_DEV = 100, 0.25
+"""In a small corpus dev takes more than its usual tenth, to have about so many rows, but at most this share."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    name: str
+    """Safe as part of a folder's name."""
+    manifest: Manifest
+    held_out: frozenset[tuple[str, str]]
+    """The dialogue and utterance ids of the rows that it tests. Other rows of their dialogues are only context."""
+
+
+def make_folds(corpus: Manifest, by: int | str) -> list[Fold]:
+    """`by` is a number of folds, "speaker", or a column of the corpus. The corpus's own splits are set aside."""
+    if re.fullmatch(r"[+-]?\d+", by := str(by).strip()):
+        fold_of, protocol = _drawn(corpus, int(by))
+    elif plain_name(by) in ("speaker", "speakers"):
+        fold_of, protocol = _speaker(corpus), "each speaker left out in turn"
+    else:
+        fold_of, protocol = _column(corpus, by)
+    held_out = defaultdict[str, list[Utterance]](list)
+    for u in corpus:
+        held_out[fold_of(u)].append(u)
+    if not 2 <= len(values := sorted(held_out, key=_naturally)) <= MAX_FOLDS:
+        raise UserError(
+            f"--folds {by} gives {len(values):,} fold{'s' * (len(values) > 1)} of {corpus.source}, and there must be "
+            f"2 to {MAX_FOLDS}. Give a number of folds instead, such as --folds 5."
+        )
+    dialogues = {dialogue[0].dialogue_id: tuple(dialogue) for dialogue in corpus.dialogues}
+    apart = all(keeps_apart(_others(dialogues, rows), [rows]) for rows in held_out.values())
+    protocol += (
+        ", with no tested speaker in train"
+        if apart
+        else ", with tested speakers in train" * any(u.speaker for u in corpus)
+    )
+    protocol = "; ".join(filter(None, [corpus.protocol_without_splits(), protocol]))
+    return [
+        _fold(corpus, dialogues, name, held_out[value], apart, protocol)
+        for value, name in _folder_names(values).items()
+    ]
+
+
+def _others(dialogues: Mapping[str, Dialogue], tested: Sequence[Utterance]) -> list[Dialogue]:
+    """The dialogues that have none of these rows."""
+    ids = {u.dialogue_id for u in tested}
+    return [dialogue for name, dialogue in dialogues.items() if name not in ids]
+
+
+def _fold(
+    corpus: Manifest,
+    dialogues: Mapping[str, Dialogue],
+    name: str,
+    tested: Sequence[Utterance],
+    apart: bool,
+    protocol: str,
+) -> Fold:
+    rest = [dialogue for dialogue in _others(dialogues, tested) if any(u.label for u in dialogue)]
+    if len(rest) < 2:
+        raise UserError(
+            f"--folds: without fold {name}, {corpus.source} has {len(rest)} labelled dialogues left, and train and dev "
+            "need one each. A dialogue is never split between train and test. Give a number of folds instead."
+        )
+    groups = speaker_groups(rest) if apart else []
+    share = min(max(DEV_ROWS / sum(map(len, rest)), HELD_OUT), MOST_DEV)
+    # A draw of its own, or the same few speakers would be every fold's dev.
+    splits, _ = draw_splits(rest, {"dev": share}, [SEED, name], corpus.targets, groups if groups[1:] else None)
+    splits |= {u.dialogue_id: "test" for u in tested}
+    held_out = frozenset((u.dialogue_id, u.utterance_id) for u in tested)
+
+    def moved(u: Utterance) -> Utterance:
+        is_context = (split := splits.get(u.dialogue_id, "train")) == "test" and (
+            u.dialogue_id,
+            u.utterance_id,
+        ) not in held_out
+        return replace(u, split=split, label=None if is_context else u.label)
+
+    protocol += f"; each fold's dev drawn from its train part by {'speaker' if groups[1:] else 'dialogue'}"
+    own = tuple(Compressed(map(moved, dialogue)) for dialogue in dialogues.values())
+    return Fold(name, replace(corpus, dialogues=own, protocol=protocol), held_out)
+
+
+def _drawn(corpus: Manifest, count: int) -> tuple[Callable[[Utterance], str], str]:
+    """By speaker if no group of speakers who talk to each other is much larger than a fold, and else by dialogue."""
+    if not 2 <= count <= MAX_FOLDS:
+        raise UserError(f"--folds is {count}, and must be 2 to {MAX_FOLDS}.")
+    labels = {
+        d[0].dialogue_id: Counter(name for u in d for name in corpus.targets.names_in(u.label))
+        for d in corpus.dialogues
+    }
+    rows = {dialogue[0].dialogue_id: sum(bool(u.label) for u in dialogue) for dialogue in corpus.dialogues}
+
+    def size(group: Sequence[str]) -> int:
+        return sum(rows[name] for name in group)
+
+    groups, unit = speaker_groups(corpus.dialogues), "speaker"
+    if sum(map(bool, map(size, groups))) < count or max(map(size, groups)) > 2 * sum(rows.values()) / count:
+        groups, unit = duplicates(corpus.dialogues), "dialogue"
+    if (labelled := sum(map(bool, map(size, groups)))) < count:
+        raise UserError(f"--folds is {count}, and {corpus.source} has {labelled} distinct labelled dialogues.")
+    # The largest go first, each to the smallest fold. Those of one size are dealt out label by label.
+    order = sorted(groups, key=lambda group: (-size(group), sorted(labels[group[0]]), digest([SEED, group[0]])))
+    sizes, folds = [(0, number) for number in range(1, count + 1)], dict[str, str]()
+    for group in order:
+        _, number = heapq.heapreplace(sizes, (sizes[0][0] + size(group), sizes[0][1]))
+        folds |= dict.fromkeys(group, str(number))
+    return lambda u: folds[u.dialogue_id], f"{count} folds drawn by {unit}"
+
+
+def _speaker(corpus: Manifest) -> Callable[[Utterance], str]:
+    if nameless := [u for u in corpus if not u.speaker]:
+        raise UserError(
+            f"--folds speaker: {len(nameless):,} rows of {corpus.source} name no speaker, such as one of "
+            f"{nameless[0].dialogue_id}. Name them, or give a number of folds."
+        )
+    return lambda u: u.speaker
+
+
+def _column(corpus: Manifest, column: str) -> tuple[Callable[[Utterance], str], str]:
+    titles = {plain_name(title): title for u in corpus for title in u.extra or ()}
+    if not (title := titles.get(plain_name(column))):
+        raise UserError(
+            f"--folds {column}: {corpus.source} has no further column of that name with 2 to {MAX_FOLDS} values. "
+            f"Give {', '.join(['a number', *titles.values()])} or speaker."
+        )
+    names = commonest((u.extra or {}).get(title, "") for u in corpus)
+    if names.keys() <= SPLIT_NAMES.keys():
+        raise UserError(f"--folds {column}: that column holds splits, not folds. Give --column split={title} instead.")
+    folds = {}
+    for dialogue in corpus.dialogues:
+        name, (fold, *others) = (
+            dialogue[0].dialogue_id,
+            {names[folded((u.extra or {}).get(title, ""))] for u in dialogue},
+        )
+        if others or not fold:
+            fault = f"is in several folds, such as {fold!r} and {others[0]!r}" if others else "has no fold"
+            raise UserError(f"--folds {column}: {name} of {corpus.source} {fault}. Give all its rows the same {title}.")
+        folds[name] = fold
+    return lambda u: folds[u.dialogue_id], f"{len(names)} folds by {title}"
+
+
+def _naturally(value: str) -> list[tuple[int, int | str]]:
+    """2 before 10."""
+    return [(0, int(p)) if p.isdecimal() else (1, p) for p in re.split(r"(\d+)", value)] + [(1, value)]
+
+
+def _folder_names(values: Sequence[str]) -> Mapping[str, str]:
+    """Those that would share a folder, even on a file system that ignores case, get a hash."""
+    names = {value: re.sub(r"[^\w-]+", "-", value)[:40].strip("-") for value in values}
+    uses = Counter(name.casefold() for name in names.values())
+    return {v: name if name and uses[name.casefold()] == 1 else f"{name}-{digest(v)[:6]}" for v, name in names.items()}

@@ -1,0 +1,153 @@
+"""`erc evaluate`: score a trained run on another corpus."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from erc_platform import progress
+from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest
+from erc_platform.corpora.spelling import folded
+from erc_platform.corpora.survey import require_media, require_text
+from erc_platform.errors import UserError
+from erc_platform.io.outputs import Output
+from erc_platform.io.records import parquet_bytes
+from erc_platform.predict import Predictor
+from erc_platform.pretrained.weights import Weights
+from erc_platform.reports.tables import by_target_table
+from erc_platform.results import Block, Result
+from erc_platform.runs.metrics import score, scores_table
+from erc_platform.runs.run import Run
+from erc_platform.workflows.checks import check_folder
+from erc_platform.workflows.output_files import require_replaceable, write_output
+from erc_platform.workflows.predict import note_incomplete_rows
+
+FILES = ("predictions.parquet", "metrics.json")
+
+
+@dataclass(frozen=True)
+class Evaluation(Result):
+    """The `metrics`, and the `predictions` with the mapped labels.
+
+    `unknown` counts the rows of each label that the run lacks. Those are predicted, but not scored.
+    """
+
+    metrics: Mapping[str, Any]
+    unknown: Mapping[str, int]
+    predictions: pa.Table = field(repr=False)
+    details: Sequence[Block] = field(repr=False)
+
+    def blocks(self) -> Iterable[Block]:
+        return self.details
+
+
+def evaluate(
+    predictor: Predictor,
+    corpus: Manifest,
+    mapping: Mapping[str, str],
+    split: str | None,
+    out: Output | None,
+    gallery: Path | str | None = None,
+    vectors: Mapping[str, Path | str] | None = None,
+) -> Evaluation:
+    run = predictor.run
+    if out:
+        check_folder(out, "--out")
+        for name in FILES:
+            require_replaceable(out / name)
+    split = (split or ("test" if corpus.has_own_test else "all")).lower()
+    if split not in (*SPLITS, "all"):
+        raise UserError(f"--split is {split!r}, and must be train, dev, test or all.")
+    renamed = _renaming(run, corpus, mapping)
+    chosen = corpus if split == "all" else corpus.split(split)
+    _require_other_rows(run, chosen, split)
+    chosen, on_seen = _without_seen(run, chosen)
+    unknown = Counter(name for u in chosen for name in corpus.targets.names_in(u.label) if name not in renamed)
+    chosen = chosen.relabelled(run.targets, renamed)
+    if not any(u.label for u in chosen):
+        raise UserError(
+            f"{corpus.source} has no {f'{split} ' * (split != 'all')}row with a label that {run.output} knows. "
+            f"Its labels are {', '.join(corpus.labels) or 'none'}, and the run's are "
+            f"{', '.join(run.targets.names)}. Pair them with --map THEIRS=RUNS."
+        )
+    _require_inputs(predictor, chosen)
+    with progress.task("Predicting", sum(map(len, chosen.dialogues)), "rows") as advance:
+        table = predictor.predict(chosen, gallery, advance, vectors)
+    note_incomplete_rows(table)
+    truth, predicted = (run.targets.encode(table[column].to_pylist()) for column in ("label", "predicted"))
+    metrics = score(truth, predicted, run.targets)
+
+    rows = f"{'all rows' if split == 'all' else f'the {split} split'} of {corpus.source}"
+    changes = [f"{theirs} as {own}" for theirs, own in renamed.items() if folded(theirs) != folded(own)]
+    protocol = [f"{run.output}, trained on {run.record['corpus']}, scored on {rows}", *changes, *on_seen]
+    protocol += ["features centred on each speaker's unlabelled rows"] * run.recipe.train.centre_speakers
+    details: list[Block] = [scores_table(f"{run.output} on {rows}", {split: metrics}, run.targets, run.metric)]
+    details += [by_target_table(metrics, truth, run.targets), f"Protocol: {'; '.join(protocol)}."]
+    if unknown:
+        counted = ", ".join(f"{name} ({count:,} rows)" for name, count in unknown.most_common())
+        details.append(f"Not scored, since the run lacks them: {counted}. Pair labels with --map THEIRS=RUNS.")
+    if out:
+        record = {**metrics, "unknown_labels": unknown, "protocol": "; ".join(protocol)}
+        for name, content in zip(FILES, (parquet_bytes(table), json.dumps(record, indent=2).encode()), strict=True):
+            write_output(out / name, content)
+        details.append(f"Wrote {out}")
+    return Evaluation(metrics, dict(unknown), table, details)
+
+
+def _renaming(run: Run, corpus: Manifest, mapping: Mapping[str, str]) -> dict[str, str]:
+    """The run's name for each of the corpus's labels that has one."""
+    task = run.targets.task
+    if corpus.labels and corpus.task != task and (task, corpus.task) != ("multilabel", "classes"):
+        raise UserError(f"{run.output} has the task {task}, and {corpus.source} {corpus.task}. Give --task {task}.")
+    theirs, own = ({folded(name): name for name in names} for names in (corpus.labels, run.targets.names))
+    renamed = {name: own[key] for key, name in theirs.items() if key in own}
+    for source, target in mapping.items():
+        if folded(source) not in theirs or folded(target) not in own:
+            raise UserError(
+                f"--map {source}={target} must name a label of {corpus.source} ({', '.join(corpus.labels)}), "
+                f"and then one of the run's ({', '.join(run.targets.names)})."
+            )
+        renamed[theirs[folded(source)]] = own[folded(target)]
+    if task == "continuous" and len(set(renamed.values())) < len(renamed):
+        raise UserError("--map gives two continuous targets the same name. Map each to another.")
+    return renamed
+
+
+def _require_other_rows(run: Run, chosen: Manifest, split: str) -> None:
+    """A run does not list its train rows. But rows that include its dev split are of its own corpus."""
+    dev, rows = run.predictions().query("split == 'dev'"), {(u.dialogue_id, u.utterance_id): u for u in chosen}
+    pairs = ((row, rows.get((row.dialogue_id, row.utterance_id))) for row in dev.itertuples())
+    same = sum(u.text == row.text if row.text else u.label == row.label for row, u in pairs if u)
+    if split != "dev" and same > len(dev) / 2:
+        raise UserError(
+            f"{chosen.source} is the corpus that {run.output} was trained on, so its score would be too high. "
+            "`erc report` has its score on held-out rows. Give another corpus."
+        )
+
+
+def _without_seen(run: Run, chosen: Manifest) -> tuple[Manifest, list[str]]:
+    """Corpora overlap, as MELD and EmoryNLP do. A fine-tuned encoder records the dialogues that it learnt from."""
+    seen: set[str] = set()
+    for name, feature in run.record["features"].items():
+        if any("finetuned" in model for model in feature["models"].values()):
+            for weights in filter(None, (Weights.at(model.path) for model in run.pretrained(name).values())):
+                seen.update(weights.trained_on(chosen.dialogues))
+    kept = tuple(dialogue for dialogue in chosen.dialogues if dialogue[0].dialogue_id not in seen)
+    if seen and not kept:
+        raise UserError(f"The encoder of {run.output} was fine-tuned on all these dialogues. Give another corpus.")
+    remark = f"without {len(seen):,} dialogues that its encoder was fine-tuned on"
+    return replace(chosen, dialogues=kept), [remark] * bool(seen)
+
+
+def _require_inputs(predictor: Predictor, chosen: Manifest) -> None:
+    """As in training, a score never rests on an input that is mostly masked."""
+    for medium in predictor.reads(MEDIA):
+        require_media(chosen, medium)
+    if predictor.reads(["text"]):
+        require_text(chosen, "evaluate a run that reads no text")
