@@ -28,7 +28,7 @@ def blocks(page, language):
 def commands(page):
     """The words after `erc` in its shell blocks, and the same for a job that stands for a command."""
     text = "".join(blocks(page, "sh")).replace("\\\n", " ")
-    text = re.sub(r"ray job submit -- jobs/(\w+)\.py", r"erc \1 --data x", text).replace("$n", "1")
+    text = re.sub(r"ray job submit -- jobs/(\w+)\.py", r"erc \1 --data x", text)
     for name, value in re.findall(r'^(\w+)="(.*)"$', text, re.MULTILINE):
         text = text.replace(f"${name}", value)
     return [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.lstrip().startswith("erc ")]
@@ -81,7 +81,7 @@ def test_the_tutorial_and_then_every_python_snippet_runs(cluster, tmp_path, monk
     write_meld(Path("MELD.Raw"), tiny.dialogues({"train": [5, 6], "dev": [4], "test": [4]}))
     tutorial = ROOT / "docs" / "tutorial.md"
     Path("chat.csv").write_text(*blocks(tutorial, "csv"))
-    for words in commands(tutorial):
+    for words in (words for words in commands(tutorial) if words[0] != "download"):  # test_download.py has a server.
         assert (result := erc(*words)).exit_code == 0, result.output
     assert "You came back!" in result.stdout and "train.focal_gamma" in Path("report.html").read_text()
     for page in PAGES:

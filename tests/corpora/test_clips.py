@@ -64,6 +64,7 @@ def test_the_rows_of_one_recording_are_a_dialogue_in_order_of_time(tmp_path):
         ("speaker,text,label\nA,hi,joy\n", "no column dialogue_id"),
         ("file,text,label\nnotes.pdf,hi,joy\n", "no column dialogue_id, and none that names recordings"),
         ("audio,label\na.wav,joy\n,fear\n", "line 3: there is no file"),
+        ("audio,label\na.wav,joy\n```\n", "line 3: there is no file"),
         ("audio,label\na.wav,joy\na.wav,fear\n", "2 rows share a.wav"),
     ],
 )

@@ -51,7 +51,7 @@ def test_an_empty_list_is_a_row_with_none_of_the_labels(tmp_path):
     [
         ({"label": [2.5, -1, None]}, {}, ("label",)),
         ({"label": ["2,50", "-1", "NA"]}, {}, ("label",)),
-        ({"Valence": ["2,5", "-1", ""]}, {}, ("valence",)),
+        ({"Valence": ["2,5", "−1", ""]}, {}, ("valence",)),
         ({"label": list("abc"), "valence": [2.5, -1, None]}, {"task": "continuous"}, ("valence",)),
         ({"label": list("abc"), "mood": [2.5, -1, None]}, {"column": {"label": "mood"}}, ("mood",)),
     ],

@@ -144,6 +144,7 @@ def _column(corpus: Manifest, column: str) -> tuple[Callable[[Utterance], str], 
             f"Give {', '.join(['a number', *titles.values()])} or speaker."
         )
     names = commonest((u.extra or {}).get(title, "") for u in corpus)
+    names |= {key: key for key in names if key.isdecimal()}  # Not 1.0
     if names.keys() <= SPLIT_NAMES.keys():
         raise UserError(f"--folds {column}: that column holds splits, not folds. Give --column split={title} instead.")
     folds = {}

@@ -154,7 +154,7 @@ def _with_one_kind_of_label(table: Table, task: Task | None) -> Table:
 def _name_dialogues_by_file(path: Location, rows: Mapping[int, dict[str, str]]) -> None:
     """By the file's name, with as many of its folders as tell the files apart."""
     files = {line: PureWindowsPath(row["video"] or row["audio"]) for line, row in rows.items()}
-    if empty := [line for line, file in files.items() if not file.name]:
+    if empty := [line for line, file in files.items() if not re.search(r"\w", file.name)]:
         raise UserError(f"{path}, {on_lines(empty)}: there is no file, and no dialogue_id. Fill in or delete the row.")
     distinct = {file.as_posix(): file for file in files.values()}
     names = {key: key for key in distinct}

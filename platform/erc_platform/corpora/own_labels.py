@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -53,8 +54,8 @@ def read_labels(
         raise UserError(f"{path}: --task classes takes one label column, and not {' and '.join(titles)}.")
     named: Cells = cells if task == "classes" else _label_sets(titles, cells)
     found = defaultdict[str, list[int]](list)
-    for line, own in named.items():
-        for name in dict.fromkeys(filter(None, map(folded, own))):
+    for line, written in named.items():
+        for name in dict.fromkeys(filter(None, map(folded, written))):
             found[name].append(line)
     if optional and found.keys() - set(map(folded, given)):
         return Labels(Targets(tuple(given), task), {}, [_unused(titles)])
@@ -87,7 +88,7 @@ def _task_of(path: Location, titles: Sequence[str], cells: Cells, given: Sequenc
     if not is_dimension and titles[1:] and set(map(folded, values)) <= ON_OFF.keys():
         return "multilabel", []
     # One stray word among numbers is a fault to name, and no reason to take the numbers for classes.
-    if len(numbers := set(filter(NUMBER.fullmatch, values))) > len(values) / 2:
+    if len(numbers := list(filter(NUMBER.fullmatch, map(_plain_number, values)))) > len(values) / 2:
         if not (is_dimension or titles[1:]) and all(map(WHOLE.fullmatch, numbers)):
             return "classes", [f"{columns} has whole numbers, read as classes. For ratings, give --task continuous."]
         if not (is_dimension or titles[1:]) and all(map(TWO_WHOLE_NUMBERS.fullmatch, numbers)):
@@ -109,6 +110,10 @@ def _task_of(path: Location, titles: Sequence[str], cells: Cells, given: Sequenc
             "To take each cell as one class, give --task classes."
         ]
     return "classes", []
+
+
+def _plain_number(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
 
 
 def _parts(cell: str) -> list[str]:
@@ -134,13 +139,13 @@ def _continuous(
     values = np.full((len(cells), len(targets)), np.nan)
     for row, (line, own) in zip(values, cells.items(), strict=True):
         for title, cell in zip(titles, own, strict=True):
-            if cell and not (plain_name(title) in places and NUMBER.fullmatch(cell)):
+            if cell and not (plain_name(title) in places and NUMBER.fullmatch(_plain_number(cell))):
                 if optional:
                     return Labels(targets, {}, [_unused(titles)])
                 wanted = "a number" if plain_name(title) in places else f"a value of {', '.join(targets.names)}"
                 raise UserError(f"{path}, line {line}: {title} is {cell!r}, not {wanted}. Mend or empty the cell.")
             if cell:
-                row[places[plain_name(title)]] = float(cell.replace(",", "."))
+                row[places[plain_name(title)]] = float(_plain_number(cell).replace(",", "."))
     return Labels(targets, dict(zip(cells, targets.decode(values), strict=True)) if cells else {}, remarks)
 
 
