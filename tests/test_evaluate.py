@@ -50,13 +50,30 @@ def test_a_corpus_with_its_own_test_split_is_scored_on_that(run, other, monkeypa
     assert sizes == [12, 24]
 
 
-def test_its_own_corpus_a_wrong_map_and_another_task_are_refused(run, voices, other):
+def test_recordings_are_left_out_by_their_content_and_not_their_names(run, voices, tmp_path):
+    result = erc_platform.evaluate(run, shutil.copytree(voices.parent, tmp_path / "copy"), progress=False)
+    assert result.metrics == erc_platform.Run.load(run).metrics["test"] and "without 45 dialogues" in str(
+        result.details
+    )
+    namesakes = tiny.write_voices(tmp_path / "others", "ab", [("calm", 320), ("glad", 950), ("angry", 2400)])
+    assert erc_platform.evaluate(run, namesakes, progress=False).metrics["rows"] == 18
+
+
+def test_an_export_does_not_name_the_speaker_of_its_fold(on_voices, tmp_path):
+    assert erc("train", *on_voices, "--folds", "speaker", "--out", tmp_path / "folds").exit_code == 0
+    assert erc("export", tmp_path / "folds", "--out", tmp_path / "shared").exit_code == 0
+    assert erc_platform.Run.load(tmp_path / "folds" / "fold-a").record.keys() - erc_platform.Run.load(
+        tmp_path / "shared"
+    ).record.keys() == {"fold", "contents"}
+
+
+def test_its_own_train_split_a_wrong_map_and_another_task_are_refused(run, voices, other):
     def cause(*words):
         result = erc("evaluate", run, "--data", *words)
         assert result.exit_code == 2
         return result.stderr.splitlines()[-1]
 
-    assert "was trained on" in cause(voices) and "was trained on" in cause(voices.parent)
+    assert "was trained on all" in cause(voices, "--split", "train")
     assert "must name a label of" in cause(other, "--map", "glad=happy")
     assert "Give --task classes" in cause(other, "--task", "continuous")
     assert "Pair them with --map" in cause(other, "--column", "label=room")

@@ -21,6 +21,7 @@ SLOWLY = ["train.epochs=12", "train.learning_rate=0.02", "train.batch_size=12"]
 MODELS = {
     "ridge": [],
     "m2er": ["model={kind: m2er, hidden_size: 16}", *SLOWLY],
+    "ssean": ["model={kind: ssean, hidden_size: 16, audio_size: 16, emotion_size: 16}", *SLOWLY],
     "fusion": ["model={kind: ensemble, hidden_size: 16}", *SLOWLY],
 }
 

@@ -378,7 +378,7 @@ def evaluate(
     allow_changed_plugins: bool = False,
     progress: Progress | bool = True,
 ) -> Evaluation:
-    """Scores a trained run on another corpus, in this process.
+    """Scores a trained run on another corpus, in this process. Dialogues that it was trained on are left out.
 
     Args:
         run: A run's folder, URI or hub id, or a result. A sweep gives its winner, and seeds or folds the best on dev.
@@ -392,7 +392,7 @@ def evaluate(
         The `metrics`, the `predictions`, and the count of each label that is `unknown` to the run and so not scored.
 
     Raises:
-        UserError: If the run was trained on this corpus, or the corpus has none of its labels or lacks an input.
+        UserError: If the corpus has none of the run's labels, lacks an input, or is all in the run's train split.
 
     Example:
         >>> erc.evaluate("runs/crema-d", "emodb.csv", map={"boredom": "neutral"}).metrics["uar"]

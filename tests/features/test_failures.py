@@ -7,6 +7,7 @@ import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar
 
 import pytest
 import tiny
@@ -14,10 +15,13 @@ import torch
 from support import run, unavailable
 
 from erc_platform.errors import UserError
+from erc_platform.extractors.base import Extractor, per_turn
 from erc_platform.extractors.inference.runtime import Runtime
 from erc_platform.features import leases
 from erc_platform.features.extraction import LoadedExtractor, ShardWriter
 from erc_platform.features.leases import lease
+from erc_platform.features.spec import FeatureSpec
+from erc_platform.io.media import read_audio
 from erc_platform.training.classifier import ClassifierTrainer
 
 
@@ -116,3 +120,16 @@ def test_a_dead_jobs_lease_is_taken_over(store, monkeypatch, machine):
         monkeypatch.setattr(leases, "_machine", lambda: "other")
     with lease(store, "key", "it"):
         assert not os.path.exists(claim) and len(waits) == (machine == "another")
+
+
+def test_a_plug_in_with_no_window_settings_is_quarantined_too(manifest, store):
+    class Loudness(Extractor):
+        kind: str = "loudness"
+        reads: ClassVar = ("audio",)
+
+        def load(self, runtime):
+            return per_turn(lambda turn: {"values": [read_audio(turn.segment("audio"), 1).std()]}, lambda rows: rows)
+
+    store.create(spec := FeatureSpec("loudness", Loudness(), {}, "fp32"))
+    assert ShardWriter(spec, store)(manifest.dialogues[:1], stall_seconds=30) == 3
+    assert store.read(spec, manifest.dialogues[0])["status"].to_pylist() == ["ok"] * 3

@@ -11,6 +11,7 @@ from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any
 
+from erc_platform.io.digests import digest
 from erc_platform.io.media import Segment
 
 KEPT_OPEN = 2048
@@ -96,6 +97,15 @@ def group_dialogues(utterances: Iterable[Utterance]) -> tuple[Dialogue, ...]:
     for name, rows in groupby(utterances, attrgetter("dialogue_id")):
         parts.setdefault(name, []).append(in_order(rows))
     return tuple(in_order(chain(*group)) if group[1:] else group[0] for group in parts.values())
+
+
+def content_hash(dialogue: Dialogue, modalities: Sequence[str]) -> str:
+    """Of its "text", "audio" or "video", under any ids, paths and labels. Needs `Manifest.with_digests`."""
+
+    def content(u: Utterance, modality: str) -> object:
+        return u.text.casefold().split() if modality == "text" else [getattr(u, f"{modality}_digest"), u.start]
+
+    return digest([[content(u, modality) for modality in modalities] for u in dialogue])[:12]
 
 
 def shards(dialogues: Sequence[Dialogue], rows: int) -> list[list[Dialogue]]:

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from erc_platform import progress
+from erc_platform.corpora.dialogues import content_hash
 from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest
 from erc_platform.corpora.spelling import folded
 from erc_platform.corpora.survey import require_media, require_text
@@ -66,8 +67,7 @@ def evaluate(
         raise UserError(f"--split is {split!r}, and must be train, dev, test or all.")
     renamed = _renaming(run, corpus, mapping)
     chosen = corpus if split == "all" else corpus.split(split)
-    _require_other_rows(run, chosen, split)
-    chosen, on_seen = _without_seen(run, chosen)
+    chosen, on_seen = _without_seen(predictor, chosen)
     unknown = Counter(name for u in chosen for name in corpus.targets.names_in(u.label) if name not in renamed)
     chosen = chosen.relabelled(run.targets, renamed)
     if not any(u.label for u in chosen):
@@ -119,30 +119,36 @@ def _renaming(run: Run, corpus: Manifest, mapping: Mapping[str, str]) -> dict[st
     return renamed
 
 
-def _require_other_rows(run: Run, chosen: Manifest, split: str) -> None:
-    """A run does not list its train rows. But rows that include its dev split are of its own corpus."""
-    dev, rows = run.predictions().query("split == 'dev'"), {(u.dialogue_id, u.utterance_id): u for u in chosen}
-    pairs = ((row, rows.get((row.dialogue_id, row.utterance_id))) for row in dev.itertuples())
-    same = sum(u.text == row.text if row.text else u.label == row.label for row, u in pairs if u)
-    if split != "dev" and same > len(dev) / 2:
-        raise UserError(
-            f"{chosen.source} is the corpus that {run.output} was trained on, so its score would be too high. "
-            "`erc report` has its score on held-out rows. Give another corpus."
-        )
+def _without_seen(predictor: Predictor, chosen: Manifest) -> tuple[Manifest, list[str]]:
+    """Leaves out what the run or its fine-tuned encoder learnt from. Corpora overlap, as MELD and EmoryNLP do.
 
-
-def _without_seen(run: Run, chosen: Manifest) -> tuple[Manifest, list[str]]:
-    """Corpora overlap, as MELD and EmoryNLP do. A fine-tuned encoder records the dialogues that it learnt from."""
-    seen: set[str] = set()
+    The run's own test dialogues stay, even those that its corpus also has in train.
+    """
+    run, read = predictor.run, predictor.reads()
+    if "contents" not in run.record:
+        _require_another_corpus(run, chosen)
+    known = {split: set(run.record.get("contents", {}).get(split, "").split()) for split in SPLITS}
+    # Precomputed vectors say nothing of the dialogue that they stand for.
+    hashed = chosen.with_digests(predictor.reads(MEDIA)).dialogues if read else ()
+    hashes = {dialogue[0].dialogue_id: content_hash(dialogue, read) for dialogue in hashed}
+    seen = {name for name, own in hashes.items() if own in known["train"] or own in known["dev"]}
     for name, feature in run.record["features"].items():
         if any("finetuned" in model for model in feature["models"].values()):
             for weights in filter(None, (Weights.at(model.path) for model in run.pretrained(name).values())):
                 seen.update(weights.trained_on(chosen.dialogues))
+    seen = {name for name in seen if hashes.get(name) not in known["test"]}
     kept = tuple(dialogue for dialogue in chosen.dialogues if dialogue[0].dialogue_id not in seen)
     if seen and not kept:
-        raise UserError(f"The encoder of {run.output} was fine-tuned on all these dialogues. Give another corpus.")
-    remark = f"without {len(seen):,} dialogues that its encoder was fine-tuned on"
-    return replace(chosen, dialogues=kept), [remark] * bool(seen)
+        raise UserError(f"{run.output} was trained on all these dialogues of {chosen.source}. Give another corpus.")
+    return replace(chosen, dialogues=kept), [f"without {len(seen):,} dialogues that it was trained on"] * bool(seen)
+
+
+def _require_another_corpus(run: Run, chosen: Manifest) -> None:
+    """For a run that does not list its train dialogues. Rows that include its dev split are of its own corpus."""
+    dev = run.predictions().query("split == 'dev'")
+    texts = {(u.dialogue_id, u.utterance_id): u.text for u in chosen if u.text}
+    if sum(texts.get((row.dialogue_id, row.utterance_id)) == row.text for row in dev.itertuples()) > len(dev) / 2:
+        raise UserError(f"{run.output} was trained on {chosen.source}. Give --split test, or another corpus.")
 
 
 def _require_inputs(predictor: Predictor, chosen: Manifest) -> None:

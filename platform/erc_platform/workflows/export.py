@@ -48,6 +48,8 @@ def export(run: Run, out: Output, with_text: bool = False, with_faces: bool = Fa
     if out.fetch().glob("*"):
         raise UserError(f"{out} holds files already. Choose another --out.")
     record, withheld = copy.deepcopy(run.record), [] if with_text else [TEXT]
+    if not with_text:  # A fold may be named after a speaker, and a short line can be guessed from its hash.
+        record = {key: value for key, value in record.items() if key not in ("fold", "contents")}
     if not with_faces:
         record["casts"] = []
         for feature in record["features"].values():

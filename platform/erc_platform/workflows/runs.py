@@ -11,6 +11,8 @@ from importlib.metadata import version
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from erc_models.config import MODALITIES
+from erc_platform.corpora.dialogues import content_hash
 from erc_platform.corpora.folds import Fold, make_folds
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.errors import UserError
@@ -192,6 +194,7 @@ def finish_run(folder: Output, plan: RunPlan, outcome: Outcome) -> Run:
     (weights, history), experiment = outcome, plan.experiment
     kinds = dict.fromkeys(spec.extractor.kind for spec in experiment.specs.values())
     plugins = [MODELS.describe(plan.recipe.model.kind), *map(EXTRACTORS.describe, kinds)]
+    read = plan.extraction.graph.reads(MODALITIES)
     record = {
         "identity": experiment.identity,
         "corpus": experiment.manifest.corpus,
@@ -209,6 +212,10 @@ def finish_run(folder: Output, plan: RunPlan, outcome: Outcome) -> Run:
         },
         "plugins": list(filter(None, plugins)),
         "casts": [cast_digest(d) for d in experiment.manifest.dialogues if any(u.video_digest for u in d)],
+        "contents": {
+            split: " ".join(content_hash(d, read) for d in experiment.manifest.split(split).dialogues)
+            for split in SPLITS
+        },
         "epoch": best_epoch(history)["epoch"],
         "history": history,
         "versions": {package: version(package) for package in ("erc-platform", "torch", "transformers", "ray")},
