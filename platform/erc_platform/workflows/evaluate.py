@@ -85,7 +85,7 @@ def evaluate(
 
     rows = f"{'all rows' if split == 'all' else f'the {split} split'} of {corpus.source}"
     changes = [f"{theirs} as {own}" for theirs, own in renamed.items() if folded(theirs) != folded(own)]
-    protocol = [f"{run.output}, trained on {run.record['corpus']}, scored on {rows}", *changes, *on_seen]
+    protocol = [f"{run.output}, scored on {rows}", *changes, *on_seen]
     protocol += ["features centred on each speaker's unlabelled rows"] * run.recipe.train.centre_speakers
     details: list[Block] = [scores_table(f"{run.output} on {rows}", {split: metrics}, run.targets, run.metric)]
     details += [by_target_table(metrics, truth, run.targets), f"Protocol: {'; '.join(protocol)}."]
