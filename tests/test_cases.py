@@ -8,6 +8,7 @@ from support import ROOT
 
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.survey import survey
+from erc_platform.corpora.targets import Targets
 from erc_platform.extractors import ComParE, Faces
 from erc_platform.extractors.video.faces import decode_crop
 from erc_platform.features.extraction import LoadedExtractor
@@ -44,7 +45,7 @@ def test_a_case_gives_its_expected_values(shared, measure, name):
     case = json.loads((folder / "expected.json").read_bytes())
     if case["kind"] == "predict":
         for turn, expected in zip(
-            read_input(folder / case["input"], [], None, None, {}, None), case["turns"], strict=True
+            read_input(folder / case["input"], Targets(()), True, None, None, {}, None), case["turns"], strict=True
         ):
             assert {key: getattr(turn, key) for key in expected} == pytest.approx(expected, abs=0.02)
         return

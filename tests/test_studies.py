@@ -7,9 +7,17 @@ from support import erc, refusal
 from erc_platform.errors import UserError
 from erc_platform.runs.study import BUILT_IN, load_study
 
+PAPERS_TABLES = [name for name in BUILT_IN if "-table" in name]
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_a_built_in_study_has_distinct_rows_and_small_twins(name):
+
+def test_the_speech_studys_rows_differ_in_their_feature_or_its_centring_alone():
+    recipes = load_study("speech-features")[1].values()
+    rows = {(r.features[r.inputs.audio[0]], r.train.centre_speakers) for r in recipes}
+    assert len(rows) == 6 and len({(r.model, r.train.class_weights, r.train.metric) for r in recipes}) == 1
+
+
+@pytest.mark.parametrize("name", PAPERS_TABLES)
+def test_a_papers_table_has_distinct_rows_and_small_twins(name):
     for small in (False, True):
         study, recipes = load_study(name, small=small)
         assert len({recipe.model_dump_json() for recipe in recipes.values()}) == len(recipes)
@@ -18,7 +26,7 @@ def test_a_built_in_study_has_distinct_rows_and_small_twins(name):
         assert {each.endswith("-small") for each in papers} == {small}
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", PAPERS_TABLES)
 def test_each_quoted_figure_is_in_a_row_of_the_paper(name, shared):
     lines = (shared / "papers" / f"{name.partition('-')[0]}.txt").read_text().splitlines()
     rows = [set(map(float, re.findall(r"\t(\d+\.?\d*)", line))) for line in lines]

@@ -130,7 +130,9 @@ def test_the_page_sorts_draws_and_keeps_text_as_text(tmp_path, browser):
 
 def test_the_page_shows_importance_with_enough_trials_and_says_when_tuning_gained_nothing(tmp_path, browser):
     def opened(recipe, sweep, *dev_scores):
-        winners = [SimpleNamespace(metrics={"dev": {"weighted_f1": score}}) for score in dev_scores]
+        winners = [
+            SimpleNamespace(metric="weighted_f1", metrics={"dev": {"weighted_f1": score}}) for score in dev_scores
+        ]
         (page := browser.new_page()).set_content(as_sweep_page(recipe, sweep, False, winners))
         return page.locator("#importance .point").count(), page.locator("#verdict").all_text_contents()
 

@@ -16,7 +16,7 @@ from erc_platform.io import digests
 from erc_platform.recipe import override
 
 DOWNSTREAM = {"faces": {"speaker_faces", "face_frames", "face_cnn3d"}, "commonsense": {"knowledge"}}
-MEDIA_FEATURES = ["compare", "spectrogram", "faces", "speaker_faces", "face_frames", "face_cnn3d"]
+MEDIA_FEATURES = ["compare", "spectrogram", "speech", "faces", "speaker_faces", "face_frames", "face_cnn3d"]
 SETTINGS = [
     (extractor.model_fields["kind"].default, name)
     for extractor in BUILT_IN
@@ -49,7 +49,7 @@ def test_every_setting_recomputes_its_feature_and_those_downstream(work, recipe_
     if get_origin(annotation) is Literal:
         other = next(option for option in get_args(annotation) if option not in (value, "allenai"))
     elif value is None:
-        other = {"context": "dialogue", "pooling": "first", "threshold": 0.4, "min_cosine": 0.2}[name]
+        other = {"context": "dialogue", "pooling": "first", "threshold": 0.4, "min_cosine": 0.2, "layers": [1]}[name]
     else:
         other = value + 1 if isinstance(value, int) else value / 2
     # Planning only hashes a model, so any file will do for the detector.
@@ -70,7 +70,7 @@ def test_other_bytes_under_the_same_name_size_and_date_are_another_model(work, m
 
 
 def test_precision_and_version_are_part_of_the_method(work, monkeypatch):
-    halved = {"text", "commonsense", "knowledge", "spectrogram", "face_frames", "face_cnn3d"}
+    halved = {"text", "commonsense", "knowledge", "spectrogram", "speech", "face_frames", "face_cnn3d"}
     assert set(work({"compute.precision": "bf16"})) == halved
     monkeypatch.setattr(Text, "version", Text.version + 1)
     assert set(work()) == {"text"}

@@ -108,7 +108,7 @@ def test_a_checkpoint_that_lacks_weights_or_a_vocabulary_is_refused(recipe_file,
 
 def test_a_mostly_masked_split_stops_training(recipe, manifest, filled_store):
     spec = tiny.tasks(recipe, manifest, filled_store)["compare"].spec
-    coverage = Coverage.of(spec, manifest, filled_store)
+    coverage = Coverage.of(spec, manifest, filled_store, {})
     assert coverage.statuses() == {"ok": 28, "absent": 1, "unreadable": 1}
     coverage.require_most()
     coverage.counts["dev", "unreadable", "bad bytes"] = 8

@@ -11,7 +11,7 @@ from erc_models.batch import Batch, Feature, collate
 from erc_models.config import MODALITIES, FeatureShape
 from erc_models.ensemble import EnsembleConfig
 from erc_models.layers import Standardize, fit_scalers
-from erc_models.losses import focal_loss
+from erc_models.losses import Objective, focal_loss
 from erc_models.m2er import M2ERConfig
 from erc_models.ssean import SSEANConfig
 
@@ -141,7 +141,7 @@ def test_an_ensemble_trusts_what_is_right_on_dev_and_not_what_was_right_on_train
     model = EnsembleConfig(hidden_size=8, dropout=0).build(inputs, 3)
     train_members(model, train, steps=60)
     before = (model.eval()(test).argmax(dim=1) == test.labels).float().mean()
-    model.weigh([dev])
+    model.weigh([dev], Objective(torch.ones(3)))
     assert model.trust.tolist() == pytest.approx([0, 1, 0, 0], abs=0.25)
     assert before < 0.5 and (model(test).argmax(dim=1) == test.labels).float().mean() > 0.75
 
@@ -157,7 +157,7 @@ def test_an_ensemble_learns_on_dev_whose_mood_carries_over():
     for moods in (False, True):
         model = EnsembleConfig(hidden_size=8, dropout=0, moods=moods).build({"text": [FeatureShape("x", 3)]}, 3)
         train_members(model, train, steps=40)
-        model.weigh(dialogues[100:150])
+        model.weigh(dialogues[100:150], Objective(torch.ones(3)))
         accuracies.append((model(test).argmax(dim=1) == test.labels).float().mean())
     assert model.trust[1] > 1 and model.trust[2] < 0.4 and accuracies[1] > accuracies[0] + 0.15
 

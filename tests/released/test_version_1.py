@@ -105,12 +105,14 @@ def test_the_other_models_predict_what_they_were_scored_on(released, pattern):
 
 
 def test_the_run_the_sweep_and_the_study_are_finished(released):
-    records = ["run/run.json", "sweep/sweep.json", "study/study.json", "study/table.csv"]
+    records = ["run/run.json", "sweep/sweep.json", "study/study.json"]
+    table = pd.read_csv(released / "study" / "table.csv")
     before = [(released / name).read_bytes() for name in records]
     assert "run is already finished" in succeeds("train", "tiny.yaml", *STORED, "--out", "run")
     succeeds("tune", "m2er-tiny.yaml", *STORED, "--out", "sweep", "--trials", 2)
     succeeds("study", "study.yaml", *STORED, "--out", "study")
     assert [(released / name).read_bytes() for name in records] == before
+    pd.testing.assert_frame_equal(pd.read_csv(released / "study" / "table.csv")[table.columns], table)
 
 
 def test_a_report_gives_the_stored_scores(released):
