@@ -47,3 +47,8 @@ def test_shrunken_outputs_get_the_spread_of_their_targets_and_constant_ones_the_
     outputs = (0.3 * (truth - 3) / [0.5, 2] + 0.2 * random.normal(size=truth.shape)) * [1, 0]
     values = fitted("continuous", outputs, truth).values(outputs)
     np.testing.assert_allclose([values.mean(axis=0), values.std(axis=0)], [[3, 3], [0.5, 0]], atol=0.06)
+
+
+def test_a_continuous_prediction_stays_on_the_rating_scale():
+    truth = np.array([[1.0], [2], [4], [5]])
+    assert fitted("continuous", truth - 3, truth).values(np.array([[-9.0], [0], [9]])).ravel().tolist() == [1, 3, 5]

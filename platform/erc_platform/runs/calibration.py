@@ -1,7 +1,8 @@
 """Turns a model's outputs into probabilities or values, and those into labels, with a few numbers fitted on dev.
 
 Classes get a temperature, which changes no label. Multi-label outputs get a temperature, a bias and a threshold, which
-all the labels share. Continuous outputs are scaled to the spread of the targets, as concordance rewards.
+all the labels share. Continuous outputs are scaled to the spread of the targets, as concordance rewards, and kept
+within their range.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ class Calibration:
         """[rows, targets]: probabilities, or continuous values."""
         outputs, fitted = outputs.astype(np.float64), self.fitted
         if self.targets.task == "continuous":
-            return (outputs * fitted["scale"] + fitted["offset"]).astype(np.float32)
+            return (outputs * fitted["scale"] + fitted["offset"]).clip(*fitted["range"]).astype(np.float32)
         logits = outputs / fitted["temperature"]
         logs = _log_softmax(logits) if self.targets.task == "classes" else -np.logaddexp(0, -logits - fitted["bias"])
         return np.exp(logs).astype(np.float32)
@@ -109,7 +110,7 @@ def _temperature_and_bias(logits: np.ndarray, truth: np.ndarray) -> dict[str, fl
     return {"temperature": float(np.exp(logarithm)), "bias": float(bias)}
 
 
-def _scales(outputs: np.ndarray, dev: np.ndarray, train: np.ndarray) -> dict[str, list[float]]:
+def _scales(outputs: np.ndarray, dev: np.ndarray, train: np.ndarray) -> dict[str, list]:
     """A model learns targets that are standardised on train. Where dev has no spread, only that is undone."""
     scales, offsets = [], []
     for output, truth, learnt in zip(outputs.T, dev.T, train.T, strict=True):
@@ -117,4 +118,9 @@ def _scales(outputs: np.ndarray, dev: np.ndarray, train: np.ndarray) -> dict[str
         varies = len(truth) > 2 and truth.std() > 0 and output.std() > MIN_SPREAD
         scales.append(float(truth.std() / output.std() if varies else learnt.std()))
         offsets.append(float(learnt.mean()))
-    return {"scale": scales, "offset": offsets}
+    known = np.concatenate([train, dev])
+    return {
+        "scale": scales,
+        "offset": offsets,
+        "range": [bound(known, axis=0).tolist() for bound in (np.nanmin, np.nanmax)],
+    }
