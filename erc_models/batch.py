@@ -87,6 +87,10 @@ def in_parts(dialogues: Sequence[Batch], most: float = math.inf) -> Iterator[Bat
         yield collate(part)
 
 
+def labelled_rows(batches: Sequence[Batch]) -> int:
+    return sum(int(batch.labelled.sum()) for batch in batches)
+
+
 def class_counts(batches: Sequence[Batch], classes: int) -> Tensor:
     """[classes]: the labelled rows of each."""
     labels = torch.cat([batch.labels for batch in batches])

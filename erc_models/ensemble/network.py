@@ -12,7 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from erc_models.batch import Batch, class_counts, in_parts
+from erc_models.batch import Batch, class_counts, in_parts, labelled_rows
 from erc_models.config import MODALITIES, FeatureShape, Inputs, Task
 from erc_models.ensemble import EnsembleConfig
 from erc_models.kernels import matmul
@@ -77,7 +77,7 @@ class Ensemble(nn.Module):
         if self.task == "classes":
             self.log_prior.copy_((counts / counts.sum()).log())
         elif self.task == "multilabel":
-            self.log_prior.copy_((counts / (sum(int(dialogue.labelled.sum()) for dialogue in train) + 2)).logit())
+            self.log_prior.copy_((counts / (labelled_rows(train) + 2)).logit())
 
     def weigh(self, dev: Sequence[Batch], objective: Objective) -> None:
         """Set the weights, none negative, to those that make dev's labels most likely."""
@@ -90,13 +90,14 @@ class Ensemble(nn.Module):
             parts.append((replace(batch, features={}), evidence.double(), nearby))
         root = self._untrained_trust().to(self.trust.device, torch.float64).sqrt().requires_grad_()
         optimizer = torch.optim.LBFGS([root], max_iter=100, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+        likelihood_loss = objective.plain()
 
         def loss() -> Tensor:
             optimizer.zero_grad()
             total = SHRINKAGE / 2 * root.pow(4).sum()
             for batch, evidence, nearby in parts:
                 logits = self.log_prior + self._fused(batch, evidence, nearby, root.square())
-                total = total + objective.plain()(logits, batch.labels)
+                total = total + likelihood_loss(logits, batch.labels)
             total.backward()
             return total
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from erc_models.batch import Batch, in_parts
+from erc_models.batch import Batch, in_parts, labelled_rows
 from erc_models.config import MODALITIES, Inputs
 from erc_models.kernels import linear
 from erc_models.layers import Standardize
@@ -70,7 +70,7 @@ class Ridge(nn.Module):
         rows that is far steadier than a count of right answers.
         """
         rows, targets = self._weighted_rows([*train, *dev], objective)
-        count = sum(int(dialogue.labelled.sum()) for dialogue in train)
+        count = labelled_rows(train)
         solver = _Solver(rows, targets)
         solve = cache(lambda penalty: solver.solve(count, penalty))
 
@@ -87,7 +87,7 @@ class Ridge(nn.Module):
     def _weighted_rows(self, dialogues: Sequence[Batch], objective: Objective) -> tuple[Tensor, Tensor]:
         """[N, D] and [N, C], each row times the root of its weight."""
         classes, size = self.weight.shape
-        rows = self.weight.new_empty(sum(int(dialogue.labelled.sum()) for dialogue in dialogues), size)
+        rows = self.weight.new_empty(labelled_rows(dialogues), size)
         labels, done = [], 0
         for batch in (part.to(rows.device) for part in in_parts(dialogues, BLOCK // 4)):
             labels.append(batch.labels[batch.labelled])

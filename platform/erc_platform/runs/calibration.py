@@ -7,7 +7,7 @@ within their range.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,15 +87,14 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
 
-def _likeliest(loss: Callable[[float], float]) -> float:
-    """The temperature with the lowest loss."""
+def _temperature(logits: np.ndarray, truth: np.ndarray) -> float:
     from scipy.optimize import minimize_scalar
 
-    return float(np.exp(minimize_scalar(lambda log: (log / SPREAD) ** 2 / 2 + loss(np.exp(log)), bounds=(-5, 5)).x))
+    def loss(logarithm: float) -> float:
+        likelihood = _log_softmax(logits / np.exp(logarithm))[np.arange(len(truth)), truth].sum()
+        return (logarithm / SPREAD) ** 2 / 2 - likelihood
 
-
-def _temperature(logits: np.ndarray, truth: np.ndarray) -> float:
-    return _likeliest(lambda temperature: -_log_softmax(logits / temperature)[np.arange(len(truth)), truth].sum())
+    return float(np.exp(minimize_scalar(loss, bounds=(-5, 5)).x))
 
 
 def _temperature_and_bias(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:

@@ -28,7 +28,8 @@ def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Tab
     manifest, targets = experiment.manifest, experiment.manifest.targets
     model = experiment.recipe.model.build_for(experiment.inputs, len(targets), targets.task)
     model.load_state_dict(weights)
-    truth = {split: targets.encode(u.label for u in manifest.split(split)) for split in SPLITS}
+    rows = {split: list(manifest.split(split)) for split in SPLITS}
+    truth = {split: targets.encode(u.label for u in rows[split]) for split in SPLITS}
     models = {"dev": model.before_refit() if isinstance(model, Ridge) else model, "test": model}
     found = {
         split: outputs(models[split], load_split(experiment, split), len(targets)).numpy()
@@ -41,7 +42,7 @@ def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Tab
     for split, own in found.items():
         metrics[split] = score(truth[split], calibration.decide(own), targets)
         columns = {
-            name: pa.array([getattr(u, name) for u in manifest.split(split)], pa.string())
+            name: pa.array([getattr(u, name) for u in rows[split]], pa.string())
             for name in ("split", "dialogue_id", "utterance_id", "label")
         }
         tables.append(pa.table(columns | calibration.columns(own) | truth_columns(truth[split], targets)))

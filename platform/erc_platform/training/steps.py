@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from erc_models.batch import Batch, in_parts
+from erc_models.batch import Batch, in_parts, labelled_rows
 from erc_models.losses import Objective
 from erc_platform.errors import within_memory
 
@@ -79,7 +79,7 @@ def backward(
     DistributedDataParallel does, would give rows in short dialogues more weight; and a share may be empty.
     """
     rank, size = rank_and_size()
-    rows = sum(int(dialogue.labelled.sum()) for dialogue in dialogues)
+    rows = labelled_rows(dialogues)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     share = sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]
 
