@@ -20,6 +20,8 @@ def test_the_temperature_that_distorted_true_probabilities_is_found(temperature)
     calibration = fitted("classes", logits * temperature, truth)
     assert calibration.fitted["temperature"] == pytest.approx(temperature, rel=0.05)
     np.testing.assert_allclose(calibration.values(logits * temperature), softmax(logits, axis=1), atol=0.03)
+    exact = Calibration(calibration.targets, {"temperature": temperature})
+    np.testing.assert_allclose(exact.values(logits * temperature), softmax(logits, axis=1), atol=1e-5)
 
 
 def test_a_few_right_rows_do_not_make_a_model_certain():
