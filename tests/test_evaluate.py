@@ -13,8 +13,9 @@ import erc_platform
 from erc_platform.corpora import load_corpus
 from erc_platform.features.store import Store
 from erc_platform.pretrained import locate
-from erc_platform.training.encoder import EncoderTrainer, write_weights
+from erc_platform.training.encoder import EncoderTrainer
 from erc_platform.training.encoder_job import EncoderJob
+from erc_platform.training.encoder_models import write_weights
 
 
 @pytest.fixture(scope="module")

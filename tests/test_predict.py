@@ -16,8 +16,9 @@ from erc_platform.corpora.fake import write_acted_clip
 from erc_platform.features.store import Store
 from erc_platform.predict import Predictor
 from erc_platform.pretrained import locate
-from erc_platform.training.encoder import EncoderTrainer, write_weights
+from erc_platform.training.encoder import EncoderTrainer
 from erc_platform.training.encoder_job import EncoderJob
+from erc_platform.training.encoder_models import write_weights
 
 TEXTS = ["NA", "None", "007", "=1+1", "<script>alert(1)</script>", 'a "b", c\nd 🙂']
 SUBTITLES = "WEBVTT\n\n00:00.200 --> 00:01.000\n<v Ann>well\n\n00:01.000 --> 00:01.800\n<v Ben>no\n"

@@ -96,6 +96,22 @@ def write_roberta(folder, seed=0, spread=0.2):
     RobertaForMaskedLM(RobertaConfig(vocab_size=size, initializer_range=spread, **shape)).save_pretrained(folder)
 
 
+def write_decoder(folder, family="Qwen3", **settings):
+    """Like Qwen3-8B, it has fewer heads for keys than for queries, and an output layer of its own."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    size = write_vocabulary(folder, ["<|endoftext|>"])
+    transformers.GPT2Tokenizer.from_pretrained(folder).save_pretrained(folder)
+    shape = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+    shape |= {"num_key_value_heads": 2, "head_dim": 16, "tie_word_embeddings": False}
+    shape |= {"bos_token_id": 0, "eos_token_id": 0, "initializer_range": 0.1}
+    config = getattr(transformers, f"{family}Config")(vocab_size=size, **shape | settings)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
 def write_speech_encoder(folder, family="Whisper", head="Model", **settings):
     import torch
     import transformers

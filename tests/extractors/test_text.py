@@ -46,9 +46,9 @@ def test_in_dialogue_context_an_utterance_is_the_mean_of_its_tokens_in_one_seque
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_long_dialogue_is_cut_between_turns_into_passages_that_fit(models, seed):
-    draw, reader = random.Random(seed), Reader(models / "roberta", max_tokens=256)
+    draw, reader = random.Random(seed), Reader(models / "roberta", 256, context="dialogue")
     turns = [Turn("A", "</s>" + "x" * draw.choice([1, 20, 90, 900])) for _ in range(draw.randint(20, 200))]
-    passages = reader.read(turns, "dialogue").passages
+    passages = reader.read(turns).passages
     windows = sum(4 if len(turn.text) > 900 else 1 for turn in turns)
     sequences = [[token for utterance in passage for token in utterance] for passage in passages]
     assert sum(map(len, passages)) == windows and 1 < len(passages) < windows / 1.5

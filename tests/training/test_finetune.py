@@ -16,8 +16,9 @@ from erc_platform.pretrained import locate
 from erc_platform.pretrained.weights import Weights
 from erc_platform.training import encoder as finetune
 from erc_platform.training.checkpoints import Checkpoints
-from erc_platform.training.encoder import EncoderTrainer, write_weights
+from erc_platform.training.encoder import EncoderTrainer
 from erc_platform.training.encoder_job import EncoderJob
+from erc_platform.training.encoder_models import write_weights
 from erc_platform.training.steps import backward
 
 both_modes = pytest.mark.parametrize("context", ["utterance", "dialogue"])

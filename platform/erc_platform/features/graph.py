@@ -15,7 +15,8 @@ from erc_platform.features.artifacts import Artifact
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
 from erc_platform.plugins.registry import EXTRACTORS
-from erc_platform.pretrained import Pretrained, locate
+from erc_platform.pretrained import Pretrained, locate, locate_base
+from erc_platform.pretrained.weights import BASE
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class FeatureGraph:
         found = locate({f"features.{n}.{field}": model for n, own in wanted.items() for field, model in own.items()})
         for name, own in wanted.items():
             self.models[name] |= {field: found[f"features.{name}.{field}"] for field in own}
+            if "model" in own and (base := locate_base(f"features.{name}.model", self.models[name]["model"])):
+                self.models[name][BASE] = base
 
     def spec(self, name: str, precision: Precision) -> FeatureSpec:
         extractor, models = self.extractors[name], self.models[name]

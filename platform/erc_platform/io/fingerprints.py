@@ -33,6 +33,7 @@ ALWAYS_HASHED = {
     "Text": f"{_ENCODER} context",
     "Tokens": "max_tokens",
     "FineTuning": f"{_SCHEDULE} head_learning_rate batch_tokens warmup frozen_layers averaging seed",
+    "LoRA": "rank alpha dropout four_bit",
     "Training": f"{_SCHEDULE} batch_size seed",
     "Inputs": "text audio video knowledge",
     "Search": "method space asha min_epochs",

@@ -1,6 +1,17 @@
 """Pretrained models: their names, their downloads and their files."""
 
-from erc_platform.pretrained.models import Pretrained, describe, locate, on_disk
+from erc_platform.pretrained.models import Pretrained, describe, locate, locate_base, on_disk, require_peft
 from erc_platform.pretrained.names import HUB_ID, REVISIONS, URL, pinned
 
-__all__ = ["HUB_ID", "REVISIONS", "URL", "Pretrained", "describe", "locate", "on_disk", "pinned"]
+__all__ = [
+    "HUB_ID",
+    "REVISIONS",
+    "URL",
+    "Pretrained",
+    "describe",
+    "locate",
+    "locate_base",
+    "on_disk",
+    "pinned",
+    "require_peft",
+]

@@ -35,7 +35,7 @@ from erc_platform.pretrained.names import (
     pinned,
     revision_of,
 )
-from erc_platform.pretrained.weights import Weights
+from erc_platform.pretrained.weights import BASE, Weights
 
 RETRY_WAITS = (1, 5, 20, 60)
 """Seconds before each further try at a worker's download. A hub may turn away the nodes that all start at once."""
@@ -103,6 +103,25 @@ def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pret
             paths[name] = download()
     models = {name: describe(name, path) for name, path in paths.items()}
     return {key: models[name] for key, name in names.items()}
+
+
+def locate_base(key: str, model: Pretrained) -> Pretrained | None:
+    """For an adapter, the very model that it was trained on."""
+    if not ((weights := Weights.at(model.path)) and weights.lora):
+        return None
+    require_peft(key, weights.lora)
+    name, revision, wanted = (weights.record[BASE][part] for part in ("name", "revision", "digest"))
+    if not ((path := on_disk(name)) and (base := describe(name, path)).digest == wanted):
+        base = locate({f"{key}, an adapter": pinned(name, revision)}, replaceable=False).popitem()[1]
+    if base.digest != wanted:
+        raise UserError(f"{key}: {base.path} is not the {name} that this adapter was trained on. Put that one back.")
+    return base
+
+
+def require_peft(key: str, lora: Mapping[str, Any]) -> None:
+    for package in ("peft", *["bitsandbytes"] * lora["four_bit"]):
+        if not find_spec(package):
+            raise UserError(f"{key} needs {package}. In erc-platform's folder, run: pip install '.[llm]'")
 
 
 def describe(name: str, path: Path) -> Pretrained:

@@ -12,6 +12,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from erc_platform.pretrained.weights import RECORD
+
 HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@]+\.\w+))?(?:@(?P<revision>.+))?")
 URL = re.compile(r"(?P<url>https?://[^#]+)#sha256=(?P<checksum>[0-9a-fA-F]{8,64})")
 STORE_URI = re.compile(r"(s3|gs|file)://.+")
@@ -22,6 +24,7 @@ WEIGHTS_FILES = ["*.safetensors", "pytorch_model*.bin"]
 REVISIONS = {
     "FacebookAI/roberta-base": "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
     "FacebookAI/roberta-large": "722cf37b1afa9454edce342e7895e588b6ff1d59",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
     "google-bert/bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
     "google/flan-t5-small": "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
     "openai/whisper-base": "e37978b90ca9030d5170a5c07aadb050351a65bb",
@@ -48,7 +51,8 @@ def model_files(names: Iterable[str]) -> list[str]:
 
 
 def is_model(names: list[str]) -> bool:
-    return "config.json" in names and any(fnmatch(name, pattern) for name in names for pattern in WEIGHTS_FILES)
+    has_settings = "config.json" in names or RECORD in names
+    return has_settings and any(fnmatch(name, pattern) for name in names for pattern in WEIGHTS_FILES)
 
 
 def offline_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """Weights: an immutable folder with a fine-tuned encoder and a record of the dialogues that it saw, or a face gallery.
 
 An encoder's folder is an ordinary Transformers checkpoint with one more file, so it is named like any other model.
+An adapter's folder is a `peft` checkpoint with that file, which names the model that it adapts.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 RECORD = "weights.json"
+BASE = "base"
+"""Among a feature's models, the one that its adapter adapts."""
 DISTINCTIVE_WORDS = 8
 """Unrelated dialogues share short lines such as "Hi!", so fewer words in common prove nothing."""
 
@@ -50,6 +53,11 @@ class Weights:
     @property
     def kind(self) -> str:
         return self.record.get("kind", "finetuned")
+
+    @property
+    def lora(self) -> dict[str, Any] | None:
+        """An adapter's settings."""
+        return self.record.get("settings", {}).get("lora")
 
     def summary(self) -> dict[str, Any]:
         return {key: value for key, value in self.record.items() if key not in ("format_version", "kind", "seen")}

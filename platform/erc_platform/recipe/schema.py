@@ -68,6 +68,14 @@ class Training(Schedule):
     """Whether each speaker's mean is subtracted from the features. In test, that reads the speaker's other rows."""
 
 
+class LoRA(Section):
+    rank: PositiveInt = 32
+    alpha: PositiveFloat = 128
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    four_bit: bool = False
+    """Whether the frozen linear layers are held as NF4, in training and afterwards."""
+
+
 class FineTuning(Schedule):
     epochs: PositiveInt = 4
     learning_rate: PositiveFloat = 3e-5
@@ -82,6 +90,11 @@ class FineTuning(Schedule):
     """The last share of training over which weights are averaged. The average is kept only if it wins on dev."""
     seed: Seed | None = None
     """By default train.seed, so that each seed of a run has its own encoder."""
+    clip_norm: PositiveFloat = 1.0
+    lora: LoRA | None = None
+    """With this, the model stays as it is, and an adapter of its linear layers is trained and stored."""
+    gradient_checkpointing: bool = False
+    """Each layer is computed again for its gradients, which takes about half as long again and far less memory."""
 
 
 class Compute(Section):

@@ -36,7 +36,7 @@ class Tracker:
         try:
             from mlflow import MlflowClient
         except ImportError as error:
-            raise UserError("--mlflow needs MLflow. Install it with: pip install 'erc-platform[mlflow]'") from error
+            raise UserError("--mlflow needs MLflow. In erc-platform's folder, run: pip install '.[mlflow]'") from error
         for library in ("mlflow", "alembic"):
             set_log_level(library, logging.ERROR)
         with self._explained("Check the address."):

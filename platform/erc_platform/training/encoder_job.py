@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from erc_platform.corpora.manifest import Manifest
@@ -13,8 +15,17 @@ from erc_platform.features.artifacts import Artifact, Builder
 from erc_platform.features.store import Store
 from erc_platform.io.digests import digest
 from erc_platform.io.fingerprints import hashed_settings
-from erc_platform.pretrained import Pretrained
+from erc_platform.pretrained import Pretrained, require_peft
 from erc_platform.recipe import FineTuning, Recipe
+
+
+def _is_decoder(folder: Path) -> bool:
+    """A decoder's first token sees no other, so it cannot stand for an utterance."""
+    try:
+        names = json.loads((folder / "config.json").read_bytes())["architectures"]
+        return any(name.endswith(("ForCausalLM", "GPT2LMHeadModel")) for name in names)
+    except (OSError, ValueError, LookupError, TypeError):  # Loading it will say what is wrong.
+        return False
 
 
 @dataclass(frozen=True)
@@ -32,16 +43,20 @@ class EncoderJob(Artifact):
     manifest: Manifest
     """Train and dev alone."""
     max_windows: int = MAX_WINDOWS
+    queries: int | None = None
 
     @classmethod
     def of(cls, recipe: Recipe, feature: str, base: Pretrained, manifest: Manifest) -> EncoderJob:
         text, settings = recipe.features[feature], recipe.finetune[feature]
         assert isinstance(text, Text)
         context = text.context or "utterance"
-        pooling = text.pooling or ("first" if context == "utterance" else "mean")
+        usual: Pooling = "query" if _is_decoder(base.path) else "first" if context == "utterance" else "mean"
+        if settings.lora:
+            require_peft(f"finetune.{feature}.lora", dict(settings.lora))
         seed = recipe.train.seed if settings.seed is None else settings.seed
         known, precision = manifest.without_test(), recipe.compute.precision
-        return cls(feature, base, context, pooling, text.max_tokens, settings, seed, precision, known, text.max_windows)
+        reading = context, text.pooling or usual, text.max_tokens
+        return cls(feature, base, *reading, settings, seed, precision, known, text.max_windows, text.queries)
 
     @property
     def task(self) -> str:
@@ -53,6 +68,7 @@ class EncoderJob(Artifact):
             "pooling": self.pooling,
             "max_tokens": self.max_tokens,
             **({} if self.max_windows == MAX_WINDOWS else {"max_windows": self.max_windows}),
+            **({"queries": self.queries} if self.queries else {}),
             "settings": {**hashed_settings(self.settings), "seed": self.seed},
             "labels": self.manifest.labels,
             **({} if self.manifest.task == "classes" else {"task": self.manifest.task}),

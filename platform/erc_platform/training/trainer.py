@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 UPDATE_SECONDS = 2
 TOO_LARGE = (
     "The model and its optimiser do not fit in the GPU's memory. End other programs on the GPU, use a smaller model, "
-    "or for an encoder raise finetune.<feature>.frozen_layers."
+    "or for an encoder set frozen_layers, gradient_checkpointing or lora under finetune.<feature>."
 )
 History = list[dict[str, Any]]
 Outcome = tuple[dict[str, Tensor], History]
@@ -192,6 +192,9 @@ class Trainer:
             name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items() if name not in frozen
         }
 
+    def load(self, weights: dict[str, Tensor]) -> None:
+        self.model.load_state_dict(self.model.state_dict() | weights)
+
     def note_generators(self) -> None:
         """Before `save`, on every worker."""
         kinds = _generators(self.device) if self.losses else {}
@@ -218,7 +221,7 @@ class Trainer:
         self.best, self.history = read_best(checkpoint)
         self.generators = read_tensors(checkpoint / "progress.safetensors")
         self.losses = self.generators.pop("losses").tolist()
-        self.model.load_state_dict(self.model.state_dict() | load_file(checkpoint / "model.safetensors"))
+        self.load(load_file(checkpoint / "model.safetensors"))
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in read_tensors(checkpoint / "optimizer.safetensors").items():
             index, name = key.split(".")

@@ -101,7 +101,8 @@ def train_encoder(job: EncoderJob, store: Store, compute: Compute) -> str:
 
 
 def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
-    from erc_platform.training.encoder import EncoderTrainer, write_weights
+    from erc_platform.training.encoder import EncoderTrainer
+    from erc_platform.training.encoder_models import write_weights
 
     progress.note(f"To use {job.base.name} frozen, and not fine-tune it, set finetune=null.")
     title = f"Fine-tuning {job.base.name} for features.{job.feature}, by {job.context}"

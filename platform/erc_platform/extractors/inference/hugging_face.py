@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
 from transformers.utils import logging
 
 from erc_platform.process_state import on_exit, set_log_level
@@ -18,6 +18,11 @@ def quieten() -> None:
     if logging.is_progress_bar_enabled():
         on_exit(logging.enable_progress_bar)
         logging.disable_progress_bar()
+
+
+def load_config(folder: Path) -> Any:
+    quieten()
+    return AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def load_tokenizer(folder: Path, **options: str) -> Any:
@@ -31,12 +36,24 @@ def load_tokenizer(folder: Path, **options: str) -> Any:
     return tokenizer
 
 
-def load_network(auto_class: Any, folder: Path, unused: Sequence[str] = ("pooler",)) -> Any:
-    """It may lack the weights whose names contain one of `unused`."""
+def load_network(
+    auto_class: Any,
+    folder: Path,
+    unused: Sequence[str] = ("pooler",),
+    bf16: bool = False,
+    four_bit_on: torch.device | str | None = None,
+) -> Any:
+    """It may lack the weights whose names contain one of `unused`. With a device, it is quantised there as it loads."""
     quieten()
+    options: dict[str, Any] = {"dtype": torch.bfloat16 if bf16 else torch.float32}
+    if four_bit_on:
+        options["device_map"] = {"": four_bit_on}
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=options["dtype"]
+        )
     # On a GPU, Transformers would by default download kernels from the hub, and run their code.
     network, report = auto_class.from_pretrained(
-        folder, dtype=torch.float32, trust_remote_code=False, use_kernels=False, output_loading_info=True
+        folder, trust_remote_code=False, use_kernels=False, output_loading_info=True, **options
     )
     # Transformers fills what a checkpoint lacks with random values.
     if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in unused)):

@@ -65,6 +65,13 @@ class Runtime:
             bf16.convert(network)
         if uses_onednn:
             onednn.pack(network)
+        return self.move(network)
+
+    def move(self, network: M) -> M:
+        """On the device, for inference, with its weights in the form that they have."""
+        import torch
+
+        network.eval().requires_grad_(False)
         if self.device == "cuda":
             torch.backends.cudnn.allow_tf32 = False  # TF32 keeps only ten bits of an fp32 mantissa.
             use_prebuilt_kernels()

@@ -1,4 +1,4 @@
-"""One vector per utterance from a Transformer encoder such as RoBERTa or BERT."""
+"""One vector per utterance from a Transformer: an encoder such as RoBERTa, or a decoder-only language model."""
 
 from __future__ import annotations
 
@@ -15,17 +15,22 @@ from erc_platform.extractors.base import Dialogues, Extract, Extractor, Input, M
 from erc_platform.extractors.inference.batching import by_tokens
 from erc_platform.extractors.inference.runtime import Runtime, to_numpy
 from erc_platform.extractors.windows import MAX_WINDOWS
-from erc_platform.pretrained.weights import Weights
+from erc_platform.pretrained.weights import BASE, Weights
 
 if TYPE_CHECKING:
     from erc_models.encoder import Passage
 
-Context = Literal["utterance", "dialogue"]
-Pooling = Literal["mean", "first"]
+Context = Literal["utterance", "dialogue", "past"]
+Pooling = Literal["mean", "first", "query"]
 TOKENS_TO_AN_ITEM = 16
 """A batch size counts utterances of about the usual length."""
 PADDING = 1 / 32
 """The share of a full batch that may be padding."""
+
+
+def checkpoint(runtime: Runtime) -> Path:
+    """The folder with the tokenizer and the network, which for an adapter is the model that it adapts."""
+    return runtime.models.get(BASE, runtime.models["model"])
 
 
 class TextEncoder(Extractor):
@@ -55,8 +60,26 @@ class TextEncoder(Extractor):
             layer.forward = runtime.inference()(runtime.place(layer).forward)
         return replace(runtime, precision="fp32").place(network)
 
+    def _network(self, runtime: Runtime, is_decoder: bool) -> Any:
+        """A decoder or an adapted model may be too large for fp32, so in bf16 all of it is loaded so."""
+        from transformers import AutoModel
+
+        from erc_platform.extractors.inference.hugging_face import load_network
+
+        weights = Weights.at(runtime.models["model"])
+        lora = weights.lora if weights else None
+        bf16, four_bit = runtime.precision == "bf16" and bool(is_decoder or lora), bool(lora and lora["four_bit"])
+        network = load_network(
+            AutoModel, checkpoint(runtime), bf16=bf16, four_bit_on=runtime.device if four_bit else None
+        )
+        if lora:
+            from erc_platform.extractors.text.adapters import with_adapter
+
+            network = with_adapter(network, runtime.models["model"], merge=not (bf16 or four_bit))
+        return runtime.move(network) if bf16 or four_bit else self.place(network, runtime)
+
     def load_encoder(
-        self, runtime: Runtime, context: Context, pooling: Pooling
+        self, runtime: Runtime, context: Context, pooling: Pooling, queries: int | None = None
     ) -> Callable[[Dialogues], list[Input[np.ndarray]]]:
         import torch
 
@@ -64,20 +87,20 @@ class TextEncoder(Extractor):
         from erc_models.encoder import encode, passage_batch
         from erc_platform.extractors.text.passages import Reader
 
-        reader = Reader(runtime.models["model"], self.max_tokens, self.max_windows)
-        network = self.place(reader.network, runtime)
+        reader = Reader(checkpoint(runtime), self.max_tokens, self.max_windows, context, pooling, queries)
+        network = self._network(runtime, is_decoder=reader.position == "last")
         if self.layers > network.config.num_hidden_layers:
             raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
 
         def vectors(dialogues: Dialogues) -> list[Input[np.ndarray]]:
-            readings = [reader.read(turns, context) for turns in dialogues]
+            readings = [reader.read(turns) for turns in dialogues]
             passages = [passage for reading in readings for passage in reading.passages]
             found: dict[Passage, Sequence[np.ndarray]] = {}
             lengths, most = {p: sum(map(len, p)) for p in passages}, runtime.batch_size * TOKENS_TO_AN_ITEM
             for group in by_tokens(lengths, most, most_padding=PADDING * most):
                 batch = collate([passage_batch(passage) for passage in group]).to(network.device)
                 with torch.inference_mode():
-                    rows = iter(to_numpy(encode(network, batch, self.layers, pooling)))
+                    rows = iter(to_numpy(encode(network, batch, self.layers, reader.position)))
                 found.update({passage: [next(rows) for _ in passage] for passage in group})
             windows = (vector for passage in passages for vector in found[passage])
             return [
@@ -92,24 +115,26 @@ class TextEncoder(Extractor):
 class Text(TextEncoder):
     kind: Literal["text"] = "text"
     context: Context | None = None
-    """Whether an utterance is read alone, or within its dialogue. By default as Weights were trained, or else alone."""
+    """An utterance is read alone, in its dialogue, or after its past. By default as Weights were trained, or alone."""
     pooling: Pooling | None = None
     """By default as Weights were trained, or else the mean of the utterance's tokens."""
+    queries: PositiveInt | None = None
+    """The most turns that one prompt asks a decoder about. By default as Weights were trained, or else all that fit."""
 
     version: ClassVar = 3
     shard_rows: ClassVar = 2048
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("speaker", "text") if self.context == "dialogue" else ("text",)
+        return ("speaker", "text") if self.context in ("dialogue", "past") else ("text",)
 
     def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
         trained = weights.record if (weights := Weights.at(models["model"])) else {}
-        context, pooling = trained.get("context", "utterance"), trained.get("pooling", "mean")
-        return self.model_copy(update={"context": self.context or context, "pooling": self.pooling or pooling})
+        defaults = {"context": "utterance", "pooling": "mean", "queries": None}
+        return self.model_copy(update={key: getattr(self, key) or trained.get(key, defaults[key]) for key in defaults})
 
     def load(self, runtime: Runtime) -> Extract:
-        encode = self.load_encoder(runtime, self.context or "utterance", self.pooling or "mean")
+        encode = self.load_encoder(runtime, self.context or "utterance", self.pooling or "mean", self.queries)
 
         def extract(dialogues: Dialogues) -> list[Row]:
             vectors = encode([[turn for turn in turns if turn.text.strip()] for turns in dialogues])

@@ -26,10 +26,13 @@ class Tokens(Extractor):
     shard_rows: ClassVar = 1024
 
     def load(self, runtime: Runtime) -> Extract:
-        from erc_platform.extractors.text.passages import Reader
+        from transformers import AutoModel
 
-        reader = Reader(runtime.models["model"], self.max_tokens)
-        tokenizer, table = reader.tokenizer, to_numpy(reader.network.get_input_embeddings().weight.detach())
+        from erc_platform.extractors.inference.hugging_face import load_network, load_tokenizer
+        from erc_platform.extractors.text.encoder import checkpoint
+
+        tokenizer = load_tokenizer(checkpoint(runtime))
+        table = to_numpy(load_network(AutoModel, checkpoint(runtime)).get_input_embeddings().weight.detach())
 
         def read(turn: Turn) -> list[int]:
             # The space gives the first word the token that it has anywhere else.

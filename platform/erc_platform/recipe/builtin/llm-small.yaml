@@ -1,0 +1,11 @@
+# `llm` on SmolLM2-135M-Instruct, which trains on a laptop.
+extends: llm
+features:
+  text: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
+finetune:
+  text:
+    lora: {rank: 16, alpha: 64, dropout: 0, four_bit: false}
+    gradient_checkpointing: false
+    epochs: 2
+    learning_rate: 4e-4
+    head_learning_rate: 1e-4

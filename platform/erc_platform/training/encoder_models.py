@@ -1,0 +1,80 @@
+"""Builds the classifier that fine-tuning trains, and stores what it has learnt."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
+
+from erc_models.encoder import QueryClassifier, UtteranceClassifier, upper_layers
+from erc_platform.errors import loading
+from erc_platform.extractors.base import Turn
+from erc_platform.extractors.inference.hugging_face import load_network
+from erc_platform.extractors.text.passages import Reader
+from erc_platform.io.records import write_record
+from erc_platform.pretrained import weights as stored
+from erc_platform.training.encoder_job import EncoderJob
+from erc_platform.training.trainer import History, best_epoch
+
+
+def open_reader(job: EncoderJob) -> Reader:
+    folder = job.base.on_this_node()
+    with loading(job.feature, "text", [job.base.name]):
+        return Reader(folder, job.max_tokens, job.max_windows, job.context, job.pooling, job.queries)
+
+
+def build_classifier(job: EncoderJob, reader: Reader, device: torch.device, bf16: bool) -> UtteranceClassifier:
+    folder, settings, lora = job.base.on_this_node(), job.settings, job.settings.lora
+    kind = {"mask": AutoModelForMaskedLM, "last": AutoModelForCausalLM}.get(reader.position, AutoModel)
+    with loading(job.feature, "text", [job.base.name]):
+        # Weights that are trained themselves stay in fp32.
+        loaded = load_network(
+            kind, folder, bf16=bf16 and bool(lora), four_bit_on=device if lora and lora.four_bit else None
+        )
+        layers = upper_layers(loaded.base_model, settings.frozen_layers)
+        loaded.requires_grad_(False)
+        if lora:
+            from erc_platform.extractors.text.adapters import add_adapter
+
+            add_adapter(loaded.base_model, layers, dict(lora))
+        for layer in () if lora else layers:
+            layer.requires_grad_(True)
+        if settings.gradient_checkpointing:
+            loaded.gradient_checkpointing_enable({"use_reentrant": False})
+            loaded.disable_input_require_grads()
+    if job.pooling != "query":
+        return UtteranceClassifier(loaded, len(job.manifest.labels), reader.position, bf16).to(device)
+    words = [reader.tokens(f" {label.lower().replace('_', ' ')}") for label in job.manifest.labels]
+    return QueryClassifier(loaded, words, reader.position, bf16).to(device)
+
+
+def write_weights(job: EncoderJob, weights: dict[str, Tensor], history: History, folder: Path) -> None:
+    reader = open_reader(job)
+    learnt = {name.removeprefix("network."): value for name, value in weights.items() if name.startswith("network.")}
+    folder.mkdir(parents=True, exist_ok=True)
+    if job.settings.lora:
+        from erc_platform.extractors.text.adapters import write_adapter
+
+        write_adapter(learnt, dict(job.settings.lora), job.base.name, folder)
+    else:
+        torch.manual_seed(job.seed)  # For the pooler, which a checkpoint may lack and nothing reads.
+        network = load_network(AutoModel, job.base.on_this_node())
+        network.load_state_dict(network.state_dict() | learnt)
+        network.save_pretrained(folder)
+        reader.tokenizer.save_pretrained(folder)
+    record = {
+        "identity": job.identity,
+        "base": {"name": job.base.name, "revision": job.base.revision, "digest": job.base.digest},
+        "corpus": job.manifest.corpus,
+        **job.describe(),
+        "epoch": best_epoch(history)["epoch"],
+        "history": history,
+        "seen": {split: stored.seen_in(job.manifest.split(split)) for split in ("train", "dev")},
+    }
+    readings = (reader.read([Turn(u.speaker, u.text) for u in d]) for d in job.manifest.dialogues)
+    if cuts := Counter(cut for reading in readings for cut in reading.cuts if cut):
+        record["cut"] = cuts
+    write_record(folder / stored.RECORD, stored.FORMAT_VERSION, record)
