@@ -39,10 +39,6 @@ class Objective:
         moments = None if self.moments is None else self.moments.to(device)
         return replace(self, weights=self.weights.to(device), moments=moments)
 
-    def plain(self) -> Objective:
-        """The negative log-likelihood, with no weights."""
-        return replace(self, weights=torch.ones_like(self.weights), gamma=0)
-
     def standardised(self, labels: Tensor) -> Tensor:
         return labels if self.moments is None else (labels - self.moments[0]) / self.moments[1]
 

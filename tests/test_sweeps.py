@@ -1,19 +1,21 @@
 """The search, its folder and its page, without Ray, on a made-up landscape of scores."""
 
 import math
-from types import SimpleNamespace
 
 import pytest
+import tiny
 from support import refusal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
-from erc_platform.recipe import dump_recipe, load_recipe
+from erc_platform.recipe import dump_recipe, load_recipe, override
 from erc_platform.reports.sweep_page import as_sweep_page
 from erc_platform.reports.tensorboard import write_board
 from erc_platform.runs.search import SearchState, importance
-from erc_platform.runs.sweep import Sweep
+from erc_platform.runs.sweep import Sweep, Trial
+from erc_platform.training.classifier import ClassifierTrainer
+from erc_platform.workflows.tune import _compare_finalists
 
 
 def peak(settings):
@@ -129,15 +131,38 @@ def test_the_page_sorts_draws_and_keeps_text_as_text(tmp_path, browser):
 
 
 def test_the_page_shows_importance_with_enough_trials_and_says_when_tuning_gained_nothing(tmp_path, browser):
-    def opened(recipe, sweep, *dev_scores):
-        winners = [
-            SimpleNamespace(metric="weighted_f1", metrics={"dev": {"weighted_f1": score}}) for score in dev_scores
-        ]
-        (page := browser.new_page()).set_content(as_sweep_page(recipe, sweep, False, winners))
-        return page.locator("#importance .point").count(), page.locator("#verdict").all_text_contents()
+    def opened(recipe, sweep, own, challenger):
+        number = sweep.contenders(1)[1].number
+        sweep.finalists, sweep.repeats = [0, number], {0: dict(enumerate(own)), number: dict(enumerate(challenger))}
+        (page := browser.new_page()).set_content(as_sweep_page(recipe, sweep, False))
+        assert page.locator("#finalists tbody tr").count() == 2
+        return page.locator("#importance .point").count(), page.locator("#verdict").text_content()
 
-    better = swept(tmp_path / "a", "search.trials=30")
-    assert opened(*better, 0.7, 0.68) == (3, [])
-    assert "gained nothing that repeats" in opened(*better, 0.7, 0.55)[1][0]
-    already_best = swept(tmp_path / "b", "search.trials=4", "train.learning_rate=1e-3", "train.focal_gamma=4")
-    assert opened(*already_best) == (0, ["Tuning gained nothing: no trial beat the recipe's own setting on dev."])
+    many = swept(tmp_path / "a", "search.trials=30")
+    points, verdict = opened(*many, [0.60, 0.62], [0.68, 0.70])
+    assert points == 3 and verdict.endswith("by 8.00 points on dev, with a standard error of 1.41.")
+    assert opened(*many, [0.60, 0.62], [0.61, 0.63])[1].endswith("That is within the noise.")
+    points, verdict = opened(*swept(tmp_path / "b", "search.trials=4"), [0.5, 0.75], [0.75, 0.5])
+    assert points == 0 and verdict.startswith("Tuning gained nothing: no trial beat the recipe's own setting")
+
+
+def test_the_winner_is_the_best_over_new_seeds_and_not_the_luckiest_trial(
+    recipe_file, manifest, filled_store, tmp_path
+):
+    recipe = tiny.recipe(recipe_file, *tiny.TEXT_ONLY, "search.finalists=3", "search.seeds=2", "train.epochs=8")
+    rates, lucky = [0.01, 1e-9, 1e-9, 1e30, 0.03, 0.02], [0.1, 0.99, 0.98, 0.97, 0.96, 0.2]
+    trials = {n: Trial(n, {"train.learning_rate": rates[n]}, "finished", [lucky[n]], [1.0]) for n in range(6)}
+    sweep, plans = Sweep(Output(tmp_path), "one", trials), {"[]": tiny.extracted(recipe, manifest, filled_store)}
+    _compare_finalists(recipe, sweep, plans)
+
+    def alone(number, seed):
+        settings = override(recipe, {"train.learning_rate": rates[number], "train.seed": seed})
+        _, history = ClassifierTrainer.of(tiny.experiment(settings, manifest, filled_store)).fit()
+        return max(epoch["dev_weighted_f1"] for epoch in history)
+
+    expected = {number: {seed: alone(number, seed) for seed in (1, 2)} for number in (0, 1, 4)}
+    saved = Sweep.load(Output(tmp_path))
+    assert saved == sweep and saved.finalists == [0, 1, 3, 4] and saved.repeats == expected | {3: {1: 0, 2: 0}}
+    assert saved.winner.number == max(expected, key=lambda number: sum(expected[number].values())) != 1
+    _compare_finalists(recipe, saved, plans={})  # A rerun trains nothing, so it needs no features.
+    assert saved == sweep

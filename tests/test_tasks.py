@@ -22,7 +22,7 @@ MODELS = {
     "ridge": [],
     "m2er": ["model={kind: m2er, hidden_size: 16}", *SLOWLY],
     "ssean": ["model={kind: ssean, hidden_size: 16, audio_size: 16, emotion_size: 16}", *SLOWLY],
-    "fusion": ["model={kind: ensemble, hidden_size: 16}", *SLOWLY],
+    "fusion": ["model={kind: ensemble, hidden_size: 16, cross_fit: 2}", *SLOWLY],
 }
 
 

@@ -22,6 +22,13 @@ class EnsembleConfig(ModelConfig):
 
     Only classes have moods.
     """
+    cross_fit: int = 0
+    """Folds of dev. With these, dev is weighed to train's class mix, and what fails on held-out folds is dropped."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cross_fit < 0 or self.cross_fit == 1:
+            raise ValueError("cross_fit must be 0, or a number of folds from 2 up")
 
     def build(self, inputs: Inputs, classes: int) -> nn.Module:
         return self.build_for(inputs, classes, "classes")

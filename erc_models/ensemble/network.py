@@ -15,13 +15,12 @@ from torch import Tensor, nn
 from erc_models.batch import Batch, class_counts, in_parts, labelled_rows
 from erc_models.config import MODALITIES, FeatureShape, Inputs, Task
 from erc_models.ensemble import EnsembleConfig
+from erc_models.ensemble.weighing import Part, fitted, surviving
 from erc_models.kernels import matmul
 from erc_models.layers import ModalityProjection
 from erc_models.losses import Objective
 
 WEIGHING_BATCH = 32
-SHRINKAGE = 1.0
-"""Of a normal prior on the weights; it keeps them finite when a small dev split can be fitted exactly."""
 FADING = 0.7
 REACH = 20
 MOOD_SHARE = 0.7
@@ -60,6 +59,7 @@ class Ensemble(nn.Module):
         shapes = [shape for modality in MODALITIES for shape in inputs.get(modality, ())]
         self.members = nn.ModuleList(Member(config, shape, classes) for shape in shapes)
         self.task, self.prior, self.moods = task, config.prior, config.moods and task == "classes"
+        self.cross_fit = config.cross_fit
         self.register_buffer("log_prior", torch.zeros(classes))
         self.register_buffer("trust", self._untrained_trust())
 
@@ -79,31 +79,33 @@ class Ensemble(nn.Module):
         elif self.task == "multilabel":
             self.log_prior.copy_((counts / (labelled_rows(train) + 2)).logit())
 
-    def weigh(self, dev: Sequence[Batch], objective: Objective) -> None:
-        """Set the weights, none negative, to those that make dev's labels most likely."""
+    def weigh(self, dev: Sequence[Batch], objective: Objective) -> Tensor | None:
+        """Sets the weights that make dev's labels most likely, with each class weighing as in `objective`.
+
+        With `cross_fit`, it returns dev's logits [N, classes], each from weights that were fitted to the other folds.
+        """
         self.eval()
-        parts = []
-        for batch in in_parts(sorted(dev, key=lambda dialogue: len(dialogue.labels)), WEIGHING_BATCH):
-            with torch.no_grad():
-                evidence = self._evidence(batch := batch.to(self.trust.device))
-            nearby = neighbours(batch, torch.float64) if self.moods else None
-            parts.append((replace(batch, features={}), evidence.double(), nearby))
-        root = self._untrained_trust().to(self.trust.device, torch.float64).sqrt().requires_grad_()
-        optimizer = torch.optim.LBFGS([root], max_iter=100, tolerance_change=1e-6, line_search_fn="strong_wolfe")
-        likelihood_loss = objective.plain()
+        order = sorted(range(len(dev)), key=lambda n: len(dev[n].labels))
+        count = min(self.cross_fit or 1, len(order))
+        places = [order[fold::count] for fold in range(count)]
+        folds = [list(map(self._part, in_parts([dev[n] for n in own], WEIGHING_BATCH))) for own in places]
+        start = self._untrained_trust().to(self.trust.device, torch.float64)
+        if not all(part.logits(start).isfinite().all() for fold in folds for part in fold):
+            return None
+        logits: dict[int, Tensor] = {}
+        if count > 1:
+            start, weights = surviving(folds, start, len(self.members), objective)
+            for own, fold, trust in zip(places, folds, weights, strict=True):
+                rows = torch.cat([part.logits(trust) for part in fold]) + (self.prior - 1) * self.log_prior
+                logits.update(zip(own, rows.float().split([len(dev[n].labels) for n in own]), strict=True))
+        self.trust.copy_(fitted(folds, start, objective))
+        return torch.cat([logits[n] for n in sorted(logits)]).cpu() if logits else None
 
-        def loss() -> Tensor:
-            optimizer.zero_grad()
-            total = SHRINKAGE / 2 * root.pow(4).sum()
-            for batch, evidence, nearby in parts:
-                logits = self.log_prior + self._fused(batch, evidence, nearby, root.square())
-                total = total + likelihood_loss(logits, batch.labels)
-            total.backward()
-            return total
-
-        if all(evidence.isfinite().all() for _, evidence, _ in parts):
-            optimizer.step(loss)
-        self.trust.copy_(root.detach().square())
+    @torch.no_grad()
+    def _part(self, batch: Batch) -> Part:
+        evidence = self._evidence(batch := batch.to(self.trust.device)).double()
+        layout, nearby = replace(batch, features={}), neighbours(batch, torch.float64) if self.moods else None
+        return Part(lambda trust: self.log_prior + self._fused(layout, evidence, nearby, trust), batch.labels)
 
     def _untrained_trust(self) -> Tensor:
         return torch.tensor([1 / len(self.members)] * len(self.members) + [0.25] * 2 * self.moods)

@@ -256,12 +256,12 @@ def tune(
     mlflow: str | None = None,
     progress: Progress | bool = True,
 ) -> TuneResult:
-    """Searches the recipe's space on dev, then trains the winner over seeds and scores it on test.
+    """Searches the recipe's space on dev, compares the best trials over seeds, and scores the winner on test.
 
     Args:
         out: The sweep's folder or URI. By default it is `sweeps/<recipe>-<hash>`.
         trials: How many settings to try. A higher number extends an earlier sweep.
-        seeds: How many seeds the winner is trained with.
+        seeds: How many seeds the finalists are compared over, and the winner is trained with.
         recipe, corpus, store, overrides, dry_run, mlflow, progress: See `help(erc_platform.api)`.
 
     Returns:
@@ -340,6 +340,7 @@ def report(
     out: Place | None = None,
     *,
     split: Literal["test", "dev"] = "test",
+    average: bool = False,
     progress: Progress | bool = True,
 ) -> Report:
     """Compares systems, with error bars and paired tests against the first. It needs no corpus, store or plug-in.
@@ -348,6 +349,7 @@ def report(
         sources: One or a list of runs, sweeps and studies, as folders, URIs, hub ids or results of these calls.
         out: A file to write, which ends in .html, .md, .tex or .csv.
         split: Use "dev" while you are still choosing between systems.
+        average: Whether each system's seeds are scored as one ensemble, by their mean probabilities.
 
     Returns:
         The report. `to_pandas()` gives its figures.
@@ -363,7 +365,7 @@ def report(
     with _call(progress):
         if not (outputs := [open_result(getattr(source, "output", source)) for source in _listed(sources)]):
             raise UserError("There is nothing to report on. Give a run, a sweep or a study.")
-        return report(outputs, [Output.at(out)] if out else [], split)
+        return report(outputs, [Output.at(out)] if out else [], split, average=average)
 
 
 def evaluate(
@@ -376,6 +378,7 @@ def evaluate(
     gallery: Place | None = None,
     vectors: Mapping[str, Place] | None = None,
     allow_changed_plugins: bool = False,
+    average: bool = False,
     progress: Progress | bool = True,
 ) -> Evaluation:
     """Scores a trained run on another corpus, in this process. Dialogues that it was trained on are left out.
@@ -385,7 +388,7 @@ def evaluate(
         map: The run's name for each of the corpus's labels that it calls otherwise.
         split: "train", "dev", "test" or "all". By default the corpus's own test split if it has one, and else all.
         out: A folder for `metrics.json` and `predictions.parquet`.
-        gallery, vectors, allow_changed_plugins: As for `Predictor`.
+        gallery, vectors, allow_changed_plugins, average: As for `Predictor`.
         corpus, progress: See `help(erc_platform.api)`.
 
     Returns:
@@ -398,13 +401,11 @@ def evaluate(
         >>> erc.evaluate("runs/crema-d", "emodb.csv", map={"boredom": "neutral"}).metrics["uar"]
     """
     from erc_platform.predict import Predictor
-    from erc_platform.runs.sweep import best_run
     from erc_platform.workflows.evaluate import evaluate
 
     with _call(progress):
-        chosen, manifest = best_run(open_result(getattr(run, "output", run))), _manifest(corpus)
-        predictor = Predictor.load(chosen, allow_changed_plugins=allow_changed_plugins)
-        return evaluate(predictor, manifest, map or {}, split, _output(out), gallery, vectors)
+        predictor = Predictor.load(run, allow_changed_plugins=allow_changed_plugins, average=average)
+        return evaluate(predictor, _manifest(corpus), map or {}, split, _output(out), gallery, vectors)
 
 
 def export(

@@ -107,7 +107,10 @@ def test_a_sweep_scores_only_its_winner_on_test_and_resumes(recipe_file, corpus,
     assert erc(*command).exit_code == 0
     record = json.loads((tmp_path / "sweep.json").read_text())
     failed, *trials = record["trials"]
-    winner, (best, other) = max(trials, key=lambda trial: trial["dev_weighted_f1"]), runs_in(Output(tmp_path) / "best")
+    finalists = sorted(trials, key=lambda trial: -trial["dev_weighted_f1"])[:3]
+    winner = max(finalists, key=lambda trial: sum(record["repeats"][str(trial["number"])].values()))
+    best, other = runs_in(Output(tmp_path) / "best")
+    assert record["repeats"][str(winner["number"])]["1"] == pytest.approx(other.metrics["dev"]["weighted_f1"])
     assert "diverged" in failed["error"] and len(trials) == 6 and "test" not in json.dumps(record)
     assert {(trial["state"], len(trial["curve"])) for trial in trials} <= {("finished", 3), ("stopped", 1)}
     assert record["best"] == winner["number"] and other.metrics["test"]["rows"] == 5

@@ -162,6 +162,50 @@ def test_an_ensemble_learns_on_dev_whose_mood_carries_over():
     assert model.trust[1] > 1 and model.trust[2] < 0.4 and accuracies[1] > accuracies[0] + 0.15
 
 
+def noisy_dialogues(count, shares):
+    """Turns that are independent of each other, with a feature that tells their class and one that does not."""
+    dialogues = []
+    for length in torch.randint(4, 12, (count,)).tolist():
+        labels, mask = torch.tensor(shares).multinomial(length, True), torch.ones(length, 1, dtype=torch.bool)
+        values = {"useful": torch.eye(3)[labels] + 0.8 * torch.randn(length, 3), "noise": torch.randn(length, 3)}
+        features = {name: Feature(own[:, None], mask) for name, own in values.items()}
+        dialogues.append(Batch(features, mask.T, torch.arange(length) % 2, labels))
+    return dialogues
+
+
+def test_cross_fitting_drops_what_does_not_help_and_scores_rows_that_it_was_not_fitted_to():
+    torch.manual_seed(0)
+    train, dev = collate(noisy_dialogues(100, [1.0, 1, 1])), noisy_dialogues(60, [1.0, 1, 1])
+    inputs = {"text": [FeatureShape("useful", 3), FeatureShape("noise", 3)]}
+    model = EnsembleConfig(hidden_size=8, dropout=0, prior=0.5, cross_fit=5).build(inputs, 3)
+    train_members(model, train, steps=40)
+    held_out = model.weigh(dev, Objective(torch.ones(3)))
+    assert model.trust[0] > 0.7 and model.trust[1:].tolist() == [0, 0, 0]
+    assert 0 < (held_out - model(collate(dev))).abs().max() < 0.5
+
+    rows = len(dev[0].labels)
+    changed = model.weigh([replace(dev[0], labels=(dev[0].labels + 1) % 3), *dev[1:]], Objective(torch.ones(3)))
+    assert changed[:rows].equal(held_out[:rows]) and not changed.equal(held_out)
+
+
+def test_a_cross_fitted_fusion_is_judged_at_the_class_mix_of_train():
+    from sklearn.metrics import f1_score
+
+    from erc_platform.corpora.targets import Targets
+    from erc_platform.recipe import load_recipe
+    from erc_platform.training.classifier import EnsembleTrainer
+
+    torch.manual_seed(0)
+    train, dev = noisy_dialogues(100, [8.0, 1, 1]), noisy_dialogues(60, [1.0, 4, 4])
+    recipe = load_recipe("best", ["model={cross_fit: 3, hidden_size: 8, moods: false}", "train.learning_rate=0.05"])
+    trainer = EnsembleTrainer(recipe, {"text": [FeatureShape("useful", 3)]}, Targets(("a", "b", "c")), train, dev)
+    found, truth = trainer.run_epoch()["dev_weighted_f1"], collate(dev).labels
+    weights = (collate(train).labels.bincount() / truth.bincount())[truth]
+    predicted = trainer.model(collate(dev)).argmax(dim=1)
+    assert found == pytest.approx(f1_score(truth, predicted, average="weighted", sample_weight=weights), abs=0.02)
+    assert found > f1_score(truth, predicted, average="weighted") + 0.1
+
+
 def test_scaler_equals_scikit_learns_on_real_steps_only():
     from sklearn.preprocessing import StandardScaler
 

@@ -10,6 +10,7 @@ from erc_platform.cli.options import (
     DEFAULT_STORE,
     READERS,
     AllowChanged,
+    Average,
     Columns,
     Corpus,
     Data,
@@ -241,7 +242,7 @@ def tune(
     task: Task = None,
     out: Annotated[str | None, typer.Option(help="The sweep's folder. [default: sweeps/<recipe>-<hash>]")] = None,
     trials: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many settings to try.")] = None,
-    seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="For the winner. [default: 3]")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="For each finalist. [default: 3]")] = None,
     dry_run: DryRun = False,
     plugin: Plugins = None,
     mlflow: Mlflow = None,
@@ -287,13 +288,14 @@ def report(
     sources: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Runs, sweeps or studies.")],
     out: Annotated[str, typer.Option(help="A file that ends in .html, .md, .tex or .csv.")] = "report.html",
     split: Annotated[Literal["test", "dev"], typer.Option(help="Use dev while you are still choosing.")] = "test",
+    average: Annotated[bool, typer.Option("--average", help="Score each system's seeds as one ensemble.")] = False,
     plugin: Annotated[list[Path] | None, typer.Option(hidden=True)] = None,
 ) -> Result:
     """Compare runs, with error bars and paired tests.
 
     Each system is tested against the first. The page also shows each system's errors.
     """
-    return erc.report(sources, out, split=split)
+    return erc.report(sources, out, split=split, average=average)
 
 
 def evaluate(
@@ -313,6 +315,7 @@ def evaluate(
     task: Task = None,
     gallery: Gallery = None,
     vectors: Vectors = None,
+    average: Average = False,
     plugin: Plugins = None,
     allow_changed_plugins: AllowChanged = False,
 ) -> Result:
@@ -322,7 +325,7 @@ def evaluate(
     """
     # In `--map a=b c=d`, the second pair arrives as an argument.
     labels = pairs("--map", "THEIRS=RUNS", "happiness=joy", (mapping or []) + (more or []))
-    inputs: dict[str, Any] = {"gallery": gallery, "vectors": vector_files(vectors)}
+    inputs: dict[str, Any] = {"gallery": gallery, "vectors": vector_files(vectors), "average": average}
     manifest = read_corpus(data, corpus, column, encoding, task)
     return erc.evaluate(
         run, manifest, map=labels, split=split, out=out, allow_changed_plugins=allow_changed_plugins, **inputs
@@ -339,6 +342,7 @@ def predict(
     encoding: Encoding = None,
     gallery: Gallery = None,
     vectors: Vectors = None,
+    average: Average = False,
     plugin: Plugins = None,
     allow_changed_plugins: AllowChanged = False,
 ) -> Result:
@@ -349,7 +353,7 @@ def predict(
     from erc_platform.workflows.predict import predict
 
     names, files = headers(column), vector_files(vectors)
-    return predict(run, source, out, subtitles, corpus, names, gallery, encoding, files, allow_changed_plugins)
+    return predict(run, source, out, subtitles, corpus, names, gallery, encoding, files, allow_changed_plugins, average)
 
 
 def export(

@@ -33,6 +33,9 @@ Gallery = Annotated[
     str | None, typer.Option(metavar="FOLDER|run", help="Photos by name, or `run` for the people it was trained on.")
 ]
 Vectors = Annotated[list[str] | None, typer.Option(metavar="NAME=PATH", help="These rows' precomputed vectors.")]
+Average = Annotated[
+    bool, typer.Option("--average", help="Average the folder's seeds or folds. [default: the best on dev]")
+]
 AllowChanged = Annotated[
     bool, typer.Option("--allow-changed-plugins", help="Use a plug-in that was edited since training.")
 ]

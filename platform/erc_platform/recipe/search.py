@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
-from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator, model_validator
 
 from erc_models.config import ClassWeights
 from erc_platform.recipe.section import Section
@@ -60,7 +60,9 @@ class Search(Section):
     min_epochs: PositiveInt | None = None
     """ASHA's first rung; by default a tenth of train.epochs, and at least 3."""
     seeds: PositiveInt = 3
-    """The winner is trained again with this many."""
+    """The finalists are compared over this many new seeds, and the winner is trained with as many."""
+    finalists: NonNegativeInt = 3
+    """How many of the best trials are compared with the recipe's own setting. With 0, the best trial wins."""
 
     @field_validator("space", mode="before")
     @classmethod

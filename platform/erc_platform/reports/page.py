@@ -45,6 +45,7 @@ def _data(summary: Summary) -> dict[str, Any]:
             }
             for run in system.runs
         ]
+        seeds = ["average"] if system.averaged else [runs[0].seed for runs in system.seeds]
         systems.append(
             {
                 "name": system.name,
@@ -53,7 +54,7 @@ def _data(summary: Summary) -> dict[str, Any]:
                 "shifts": outcomes.shifts.tolist() if is_classes else [],
                 "confusion": outcomes.confusion().tolist() if is_classes else None,
                 "curves": curves,
-                "runs": [{"seed": runs[0].seed, **_guesses(outcomes, n)} for n, runs in enumerate(system.seeds)],
+                "runs": [{"seed": seed, **_guesses(outcomes, n)} for n, seed in enumerate(seeds)],
             }
         )
     metrics = dict.fromkeys(TITLES[run.metric] for result in summary.measured for run in result.system.runs)

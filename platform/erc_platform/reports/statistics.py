@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from erc_platform.corpora.targets import Targets, is_labelled
 from erc_platform.errors import UserError
-from erc_platform.runs.calibration import value_columns
+from erc_platform.runs.calibration import averaged, value_columns
 from erc_platform.runs.metrics import measure, score, tallies
 from erc_platform.runs.run import Run
 
@@ -92,12 +92,10 @@ class Outcomes:
         """For each seed."""
         return [score(self.truth[where], predicted[where], self.targets) for predicted in self.predicted]
 
-    def ensemble(self) -> dict[str, Any]:
-        """Of the seeds' mean probabilities or values. With several labels to a row, the seeds vote on each."""
-        if self.targets.task == "multilabel":
-            return score(self.truth, self.predicted.mean(axis=0) >= 0.5, self.targets)
-        means = self.values.mean(axis=0)
-        return score(self.truth, means.argmax(axis=-1) if self.targets.task == "classes" else means, self.targets)
+    def ensemble(self) -> Outcomes:
+        """The seeds as one system. Folds are not averaged, since each has learnt the rows that the others hold out."""
+        values, predicted = averaged(self.targets, self.values, self.predicted)
+        return replace(self, values=values[None], predicted=predicted[None])
 
     @cached_property
     def shifts(self) -> np.ndarray:

@@ -45,7 +45,7 @@ def _spread(name: str, values: Sequence[float]) -> dict[str, float | None]:
 
 def _measure(system: System, outcomes: Outcomes, reference: Outcomes, metric: str) -> dict[str, Any]:
     scores, targets = outcomes.scores(), outcomes.targets
-    figures: dict[str, Any] = {"seeds": len(scores), "rows": scores[0]["rows"]}
+    figures: dict[str, Any] = {"seeds": len(system.seeds), "rows": scores[0]["rows"]}
     for name in metrics_of(targets):
         figures |= _spread(name, [each[name] for each in scores])
     for name, key in BY_TARGET[targets.task == "continuous"].items():
@@ -62,9 +62,11 @@ def _measure(system: System, outcomes: Outcomes, reference: Outcomes, metric: st
         return figures
     if outcomes.can_resample:
         figures[f"{metric}_low"], figures[f"{metric}_high"] = (100 * bound for bound in outcomes.interval(metric))
-    if all(metric in run.metrics["dev"] for run in system.runs):
+    if system.averaged:
+        figures[f"dev_{metric}"] = None if outcomes.folds else 100 * system.outcomes("dev").scores()[0][metric]
+    elif all(metric in run.metrics["dev"] for run in system.runs):
         figures |= _spread(f"dev_{metric}", [mean(run.metrics["dev"][metric] for run in own) for own in system.seeds])
-    figures[f"ensemble_{metric}"] = 100 * outcomes.ensemble()[metric] if len(scores) > 1 else None
+    figures[f"ensemble_{metric}"] = 100 * outcomes.ensemble().scores()[0][metric] if len(scores) > 1 else None
     parts = {fold: own for fold, where in outcomes.folds.items() if (own := outcomes.scores(where))[0]["rows"]}
     if by_fold := {fold: mean(each[metric] for each in own) for fold, own in parts.items()}:
         figures |= {"folds": len(by_fold), **_spread(f"fold_mean_{metric}", list(by_fold.values()))}
@@ -98,7 +100,7 @@ class Summary:
 
     @classmethod
     def of(cls, title: str, systems: Sequence[System], split: str) -> Summary:
-        outcomes = {system.name: Outcomes.of(system.seeds, split) for system in systems if system.runs}
+        outcomes = {system.name: system.outcomes(split) for system in systems if system.runs}
         if not outcomes:
             raise UserError(f"{title} has no row whose runs are all finished. Rerun `erc study` to finish them.")
         reference = next((s.name for s in systems if s.reference and s.runs), next(iter(outcomes)))
@@ -124,6 +126,8 @@ class Summary:
             for own, paper in sizes
             if self.split == "test" and paper not in (None, own)
         ]
+        if any(r.system.averaged for r in self.measured):
+            notes.append("A system's seeds are averaged into one ensemble, so its interval resamples dialogues alone.")
         if self.split == "dev":
             notes.append("Epochs and weights were chosen on dev, so these scores are optimistic.")
         if any(r.outcomes and not r.outcomes.can_resample for r in self.results):

@@ -11,6 +11,7 @@ from typing import Any
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.io.records import read_record
+from erc_platform.reports.statistics import Outcomes
 from erc_platform.runs import study as studies
 from erc_platform.runs.folds import runs_in
 from erc_platform.runs.metrics import DEFAULT, TITLES
@@ -29,11 +30,17 @@ class System:
     reference: bool = False
     trials: int = 0
     """How many settings it was chosen from."""
+    averaged: bool = False
+    """Whether its seeds are scored as one ensemble."""
 
     @property
     def seeds(self) -> list[list[Run]]:
         """Each seed's run, or its folds."""
         return [[run for run in self.runs if run.seed == seed] for seed in dict.fromkeys(run.seed for run in self.runs)]
+
+    def outcomes(self, split: str) -> Outcomes:
+        each = Outcomes.of(self.seeds, split)
+        return each.ensemble() if self.averaged else each
 
     def models(self) -> str:
         settings, features = self.runs[0].settings, self.runs[0].record["features"]
@@ -52,7 +59,7 @@ class System:
         if record["protocol"]:
             parts.insert(1, record["protocol"])
         seeds = [str(runs[0].seed) for runs in self.seeds]
-        parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}")
+        parts.append(f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}{' averaged' * self.averaged}")
         if len(seeds) > 1 and (encoders := [_encoders(runs[0]) for runs in self.seeds])[0]:
             shared = [name for name in encoders[0] if len({each[name] for each in encoders}) == 1]
             if own := [name for name in encoders[0] if name not in shared]:

@@ -19,7 +19,7 @@ from erc_platform.pretrained.weights import Weights
 from erc_platform.results import Block, Table
 from erc_platform.runs.folds import CrossValidation
 from erc_platform.runs.metrics import TITLES, epoch_metric, main_metrics, percent
-from erc_platform.runs.run import Run, model_title
+from erc_platform.runs.run import Run, model_title, tuning_title
 from erc_platform.runs.sweep import Sweep
 
 EXAMPLES = 5
@@ -115,7 +115,7 @@ def weights_table(weights: Weights) -> Table:
         ]
         for epoch in record["history"]
     ]
-    title = f"{record['base']['name']} fine-tuned by {record['context']}: {TITLES[metric]} in percent"
+    title = f"{tuning_title(record)}: {TITLES[metric]} in percent"
     return Table(title, ["epoch", "loss", "sample of train", "dev", "dev, averaged weights"], rows)
 
 
@@ -129,3 +129,13 @@ def sweep_table(sweep: Sweep) -> Table:
         ["trial", *keys, "epoch", f"dev {TITLES[trials[0].metric]}"],
         rows,
     )
+
+
+def finalists_table(sweep: Sweep) -> Table | None:
+    rows = []
+    for number in sorted(sweep.finalists or (), key=sweep.repeated, reverse=True):
+        scores = list(sweep.repeats[number].values())
+        name = f"{number} (the recipe)" if number == 0 else number
+        deviation = percent(stdev(scores)) if scores[1:] else "-"
+        rows.append([name, percent(sweep.trials[number].score), len(scores), percent(mean(scores)), deviation])
+    return Table("Finalists on dev", ["trial", "as a trial", "new seeds", "mean", "deviation"], rows) if rows else None

@@ -66,10 +66,24 @@ class Calibration:
         return chosen.astype(np.float64)
 
     def columns(self, outputs: np.ndarray) -> dict[str, pa.Array]:
-        """`predicted`, and the `value_columns`."""
-        values = zip(value_columns(self.targets), self.values(outputs).T, strict=True)
-        predicted = pa.array(self.targets.decode(self.decide(outputs)), pa.string())
-        return {"predicted": predicted, **{name: pa.array(column) for name, column in values}}
+        return prediction_columns(self.targets, self.values(outputs), self.decide(outputs))
+
+
+def averaged(targets: Targets, values: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One ensemble's values and predictions, from its members' [members, rows, ...].
+
+    With several labels to a row, the members vote on each, since each has its own threshold.
+    """
+    means = values.mean(axis=0)
+    if targets.task == "multilabel":
+        return means, (predicted.mean(axis=0) >= 0.5).astype(np.float64)
+    return means, means.argmax(axis=-1) if targets.task == "classes" else means
+
+
+def prediction_columns(targets: Targets, values: np.ndarray, predicted: np.ndarray) -> dict[str, pa.Array]:
+    """`predicted`, and the `value_columns`."""
+    named = zip(value_columns(targets), values.T, strict=True)
+    return {"predicted": pa.array(targets.decode(predicted), pa.string()), **{n: pa.array(own) for n, own in named}}
 
 
 def value_columns(targets: Targets) -> list[str]:

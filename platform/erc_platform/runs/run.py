@@ -211,10 +211,15 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
     return {key: own for key, own in values.items() if len({repr(value) for value in own if value is not ...}) > 1}
 
 
+def tuning_title(record: Mapping[str, Any]) -> str:
+    how = "on each turn's past" if record["context"] == "past" else f"by {record['context']}"
+    return f"{record['base']['name']} fine-tuned {how}{' with LoRA' * bool(record['settings'].get('lora'))}"
+
+
 def model_title(model: Mapping[str, Any]) -> str:
     """Of an entry in a feature's `models`."""
     if tuned := model.get("finetuned"):
-        return f"{tuned['base']['name']} fine-tuned by {tuned['context']}"
+        return tuning_title(tuned)
     if gallery := model.get("gallery"):
         return f"a gallery of {gallery['faces']} faces from {gallery['source']}"
     return model["name"]

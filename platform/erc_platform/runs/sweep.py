@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
+from statistics import mean
 from typing import Any, Literal
 
 from erc_platform.errors import UserError
@@ -60,6 +61,10 @@ class Sweep:
     output: Output
     identity: str
     trials: dict[int, Trial] = field(default_factory=dict)
+    repeats: dict[int, dict[int, float]] = field(default_factory=dict)
+    """By trial and seed, the dev score of its setting when it was trained again. One that diverged scores 0."""
+    finalists: list[int] | None = field(default_factory=list)
+    """The trials that were compared by their repeats. It is None in a sweep that was finished without them."""
 
     @classmethod
     def load(cls, folder: Output) -> Sweep:
@@ -68,7 +73,8 @@ class Sweep:
             Trial(**{name: entry[name] for name in Trial.__dataclass_fields__ if name in entry})
             for entry in record["trials"]
         )
-        return cls(folder, record["identity"], {trial.number: trial for trial in trials})
+        repeats = {int(n): {int(s): v for s, v in own.items()} for n, own in record.get("repeats", {}).items()}
+        return cls(folder, record["identity"], {t.number: t for t in trials}, repeats, record.get("finalists"))
 
     @classmethod
     def open(cls, folder: Output, identity: str | None) -> Sweep:
@@ -89,19 +95,39 @@ class Sweep:
             for _, trial in sorted(self.trials.items())
         ]
         record = {"identity": self.identity, "best": self.winner and self.winner.number, "trials": trials}
-        write_record(self.output.path / RECORD, FORMAT_VERSION, record)
+        compared = {"repeats": self.repeats, "finalists": self.finalists}
+        write_record(self.output.path / RECORD, FORMAT_VERSION, {**record, **compared})
         (self.output / RECORD).publish()
 
     def ranked(self) -> list[Trial]:
         """By dev score. The earlier trial wins a tie, and those without a final score come last."""
         return sorted(self.trials.values(), key=lambda t: (not t.scored, -(t.score or 0), t.number))
 
+    def contenders(self, count: int) -> list[Trial]:
+        """The recipe's own setting if it trains, and the best of the others, each setting once."""
+        own = self.trials[0]
+        others: list[Trial] = []
+        for trial in (trial for trial in self.ranked() if trial.scored):
+            if len(others) < count and all(trial.settings != each.settings for each in (own, *others)):
+                others.append(trial)
+        return [own] * own.scored + others
+
+    def repeated(self, number: int) -> float:
+        """A finalist's mean. The trial's own seed is left out, since it became a finalist by that seed's luck."""
+        return mean(self.repeats[number].values())
+
     @property
     def winner(self) -> Trial | None:
+        if self.finalists:
+            return self.trials[max(self.finalists, key=self.repeated)]
         return next((trial for trial in self.ranked() if trial.scored), None)
 
 
+def all_runs(folder: Output) -> list[Run]:
+    """The run in a folder, or its seeds and folds, or those of a sweep's winner."""
+    return runs_in(folder / WINNER if (folder / RECORD).exists() else folder)
+
+
 def best_run(folder: Output) -> Run:
-    """The run in a folder, or a sweep's winner. Of several seeds or folds it is the best on dev."""
-    runs = runs_in(folder / WINNER if (folder / RECORD).exists() else folder)
-    return max(runs, key=lambda run: run.metrics["dev"][run.metric])
+    """Of several seeds or folds, the best on dev."""
+    return max(all_runs(folder), key=lambda run: run.metrics["dev"][run.metric])

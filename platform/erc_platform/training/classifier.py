@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -10,11 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erc_models.batch import Batch
+from erc_models.batch import Batch, class_counts
 from erc_models.config import Inputs
 from erc_models.ensemble.network import Ensemble
 from erc_models.layers import fit_scalers
-from erc_models.ridge import RidgeConfig
 from erc_models.ridge.network import Ridge
 from erc_platform.corpora.targets import Targets
 from erc_platform.recipe import Recipe
@@ -46,8 +46,6 @@ class ClassifierTrainer(Trainer):
         torch.manual_seed(settings.seed)
         model = recipe.model.build_for(inputs, len(targets), targets.task)
         fit_scalers(model, train)
-        if isinstance(model, Ensemble):
-            model.count_classes(train)
         model.to(device)
         optimizer = torch.optim.Adam(
             model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
@@ -61,17 +59,33 @@ class ClassifierTrainer(Trainer):
             _loaded.clear()
             _loaded[key] = load_split(experiment, "train"), load_split(experiment, "dev")
         train, dev = _loaded[key]
-        kind = RidgeTrainer if isinstance(experiment.recipe.model, RidgeConfig) else cls
+        kind = {"ridge": RidgeTrainer, "ensemble": EnsembleTrainer}.get(experiment.recipe.model.kind, cls)
         return kind(experiment.recipe, experiment.inputs, experiment.manifest.targets, train, dev, device)
 
     def batches(self, random: np.random.Generator) -> list[list[Batch]]:
         dialogues = [self.train[index] for index in random.permutation(len(self.train))]
         return [dialogues[start : start + self.batch_size] for start in range(0, len(dialogues), self.batch_size)]
 
+
+class EnsembleTrainer(ClassifierTrainer):
+    """The members learn on train, and after each epoch their weights are fitted to dev."""
+
+    model: Ensemble
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.model.count_classes(self.train)
+        self.mix = torch.ones(len(self.targets))
+        """What a dev row of each class weighs."""
+        if self.model.cross_fit and self.targets.task == "classes":
+            train, dev = (class_counts(split, len(self.targets)) + 1 for split in (self.train, self.dev))
+            self.mix = (train / train.sum()) / (dev / dev.sum())
+
     def validate(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        if isinstance(self.model, Ensemble):
-            self.model.weigh(self.dev, self.objective)
-        return super().validate()
+        held_out = self.model.weigh(self.dev, replace(self.objective, weights=self.mix.to(self.device), gamma=0))
+        if held_out is None:
+            return super().validate()
+        return {f"dev_{self.metric}": self.score_outputs(held_out, self.dev, self.mix.numpy())}, self.weights()
 
 
 class RidgeTrainer(ClassifierTrainer):

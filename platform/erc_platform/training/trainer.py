@@ -22,7 +22,7 @@ from erc_platform.errors import UserError
 from erc_platform.hardware.gpu import use_prebuilt_kernels
 from erc_platform.recipe import Schedule
 from erc_platform.runs.calibration import Calibration
-from erc_platform.runs.metrics import DEFAULT, dev_score, score
+from erc_platform.runs.metrics import DEFAULT, dev_score, measure, tallies
 from erc_platform.training.steps import EVALUATION_BATCH, MicroBatcher, backward, gathered, outputs, rank_and_size
 
 if TYPE_CHECKING:
@@ -179,11 +179,18 @@ class Trainer:
 
     def score(self, dialogues: Sequence[Batch], model: nn.Module | None = None) -> float:
         found = outputs(model or self.model, dialogues, len(self.targets), self.evaluation_batch)
+        return self.score_outputs(found, dialogues)
+
+    def score_outputs(self, found: Tensor, dialogues: Sequence[Batch], mix: np.ndarray | None = None) -> float:
+        """`mix` has the weight of a row of each class."""
         self._require_finite(bool(found.isfinite().all()))
         truth, calibration = _labels(dialogues), Calibration(self.targets, {})
         if self.targets.task != "classes":  # A temperature would change no class.
             calibration = Calibration.fit(self.targets, found.numpy(), truth, _labels(self.train), self.metric)
-        return score(truth, calibration.decide(found.numpy()), self.targets)[self.metric]
+        rows = tallies(truth, calibration.decide(found.numpy()), self.targets)
+        if mix is not None and self.targets.task == "classes":
+            rows *= mix[truth, None, None]
+        return float(measure(self.metric, rows.sum(axis=0), self.targets))
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of all that training changes."""

@@ -85,9 +85,9 @@ def evaluate(
 
     rows = f"{'all rows' if split == 'all' else f'the {split} split'} of {corpus.source}"
     changes = [f"{theirs} as {own}" for theirs, own in renamed.items() if folded(theirs) != folded(own)]
-    protocol = [f"{run.output}, scored on {rows}", *changes, *on_seen]
+    protocol = [f"{predictor.title}, scored on {rows}", *changes, *on_seen]
     protocol += ["features centred on each speaker's unlabelled rows"] * run.recipe.train.centre_speakers
-    details: list[Block] = [scores_table(f"{run.output} on {rows}", {split: metrics}, run.targets, run.metric)]
+    details: list[Block] = [scores_table(f"{predictor.title} on {rows}", {split: metrics}, run.targets, run.metric)]
     details += [by_target_table(metrics, truth, run.targets), f"Protocol: {'; '.join(protocol)}."]
     if unknown:
         counted = ", ".join(f"{name} ({count:,} rows)" for name, count in unknown.most_common())
@@ -120,27 +120,31 @@ def _renaming(run: Run, corpus: Manifest, mapping: Mapping[str, str]) -> dict[st
 
 
 def _without_seen(predictor: Predictor, chosen: Manifest) -> tuple[Manifest, list[str]]:
-    """Leaves out what the run or its fine-tuned encoder learnt from. Corpora overlap, as MELD and EmoryNLP do.
-
-    The run's own test dialogues stay, even those that its corpus also has in train.
-    """
-    run, read = predictor.run, predictor.reads()
-    if "contents" not in run.record:
-        _require_another_corpus(run, chosen)
-    known = {split: set(run.record.get("contents", {}).get(split, "").split()) for split in SPLITS}
+    """Leaves out what any run or its fine-tuned encoder learnt from. Corpora overlap, as MELD and EmoryNLP do."""
+    read = predictor.reads()
     # Precomputed vectors say nothing of the dialogue that they stand for.
     hashed = chosen.with_digests(predictor.reads(MEDIA)).dialogues if read else ()
     hashes = {dialogue[0].dialogue_id: content_hash(dialogue, read) for dialogue in hashed}
+    seen = {name for run in predictor.runs for name in _seen_by(run, chosen, hashes)}
+    kept = tuple(dialogue for dialogue in chosen.dialogues if dialogue[0].dialogue_id not in seen)
+    if seen and not kept:
+        raise UserError(
+            f"All these dialogues of {chosen.source} were used to train {predictor.title}. Give another corpus."
+        )
+    return replace(chosen, dialogues=kept), [f"without {len(seen):,} dialogues that it was trained on"] * bool(seen)
+
+
+def _seen_by(run: Run, chosen: Manifest, hashes: Mapping[str, str]) -> set[str]:
+    """The run's own test dialogues do not count, even those that its corpus also has in train."""
+    if "contents" not in run.record:
+        _require_another_corpus(run, chosen)
+    known = {split: set(run.record.get("contents", {}).get(split, "").split()) for split in SPLITS}
     seen = {name for name, own in hashes.items() if own in known["train"] or own in known["dev"]}
     for name, feature in run.record["features"].items():
         if any("finetuned" in model for model in feature["models"].values()):
             for weights in filter(None, (Weights.at(model.path) for model in run.pretrained(name).values())):
                 seen.update(weights.trained_on(chosen.dialogues))
-    seen = {name for name in seen if hashes.get(name) not in known["test"]}
-    kept = tuple(dialogue for dialogue in chosen.dialogues if dialogue[0].dialogue_id not in seen)
-    if seen and not kept:
-        raise UserError(f"{run.output} was trained on all these dialogues of {chosen.source}. Give another corpus.")
-    return replace(chosen, dialogues=kept), [f"without {len(seen):,} dialogues that it was trained on"] * bool(seen)
+    return {name for name in seen if hashes.get(name) not in known["test"]}
 
 
 def _require_another_corpus(run: Run, chosen: Manifest) -> None:

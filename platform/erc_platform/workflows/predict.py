@@ -36,12 +36,13 @@ def predict(
     encoding: str | None = None,
     vectors: Mapping[str, str] | None = None,
     allow_changed_plugins: bool = False,
+    average: bool = False,
 ) -> Listing:
     from erc_platform.predict import Predictor
 
     if out := Output.at(file) if file else None:
         _check_out(out, source)
-    predictor = Predictor.load(run, allow_changed_plugins=allow_changed_plugins)
+    predictor = Predictor.load(run, allow_changed_plugins=allow_changed_plugins, average=average)
     manifest = predictor.read(source, subtitles, corpus, column, encoding)
     for remark in manifest.remarks:
         progress.note(remark)
@@ -51,7 +52,7 @@ def predict(
         progress.note(f"{manifest.source} names no speaker, so all its turns were read as one person's.")
     note_incomplete_rows(table)
     if not out:
-        return Listing([_shown(table, predictor.run)])
+        return Listing([_shown(table, predictor.run, predictor.title)])
     write_output(out, _encoded(table, out.path.suffix.lower(), predictor.run, source))
     return Listing([f"Wrote {out}"])
 
@@ -63,7 +64,7 @@ def note_incomplete_rows(table: pa.Table) -> None:
             progress.note(f"{verb} in {count} of {len(table)} rows: {note}")
 
 
-def _shown(table: pa.Table, run: Run) -> Table:
+def _shown(table: pa.Table, run: Run, title: str) -> Table:
     is_classes = run.targets.task == "classes"
     rows = [
         [row["dialogue_id"], row["speaker"], row["text"]]
@@ -71,7 +72,7 @@ def _shown(table: pa.Table, run: Run) -> Table:
         for row in table.to_pylist()
     ]
     header = ["dialogue", "speaker", "text", *(["label", "probability"] if is_classes else ["predicted"])]
-    return Table(f"Predicted by {run.output}", header, rows)
+    return Table(f"Predicted by {title}", header, rows)
 
 
 def _check_out(out: Output, source: Path) -> None:

@@ -45,7 +45,12 @@ class Report(Result):
 
 
 def report(
-    sources: Sequence[Output], files: Sequence[Output], split: str = "test", title: str = "", own_folder: bool = False
+    sources: Sequence[Output],
+    files: Sequence[Output],
+    split: str = "test",
+    title: str = "",
+    own_folder: bool = False,
+    average: bool = False,
 ) -> Report:
     """In a study's or the demo's `own_folder`, the files are replaced whatever they hold."""
     if split not in ("test", "dev"):
@@ -57,6 +62,13 @@ def report(
         if not own_folder:
             require_replaceable(file)
     own_title, systems = load_systems(sources)
+    if average:
+        systems = [replace(system, averaged=len(system.seeds) > 1) for system in systems]
+        if not any(system.averaged for system in systems):
+            raise UserError(
+                f"{own_title} has no system with several seeds to average. Folds cannot be averaged on their own "
+                "corpus, since each has learnt the rows that the others hold out."
+            )
     summary = Summary.of(title or own_title, systems, split)
     for file in files:
         content = FORMATS[file.path.suffix.lower()](summary).encode()

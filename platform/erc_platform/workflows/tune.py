@@ -1,4 +1,4 @@
-"""`erc tune`: search a recipe's space on dev, then train the winner over seeds and score it on test."""
+"""`erc tune`: search a recipe's space on dev, compare the best trials over seeds, and score the winner on test."""
 
 from __future__ import annotations
 
@@ -21,14 +21,16 @@ from erc_platform.io.records import write_whole
 from erc_platform.recipe import Recipe, dump_recipe, override
 from erc_platform.recipe.search import Range
 from erc_platform.reports.sweep_page import as_sweep_page, verdict
-from erc_platform.reports.tables import sweep_table
+from erc_platform.reports.tables import finalists_table, sweep_table
 from erc_platform.reports.tensorboard import FOLDER, write_board
 from erc_platform.results import Block
+from erc_platform.runs.metrics import dev_score
 from erc_platform.runs.run import Run
 from erc_platform.runs.search import SearchState, trial_count, value_at
 from erc_platform.runs.sweep import PAGE, WINNER, WINNING_RECIPE, Sweep, Trial
 from erc_platform.workflows.checks import capacity, check_folder, check_nodes, results_folder
 from erc_platform.workflows.corpus_fit import with_labels, with_metric
+from erc_platform.workflows.launch import train_many
 from erc_platform.workflows.output_files import require_only
 from erc_platform.workflows.runs import (
     RunPlan,
@@ -90,7 +92,7 @@ def tune(
         if dry_run:
             left = f"Trials still to run: all {trial_count(recipe)}"
             return TuneResult(out or parent, details=[*first.extraction.work_to_do(), left])
-    search = hashed_settings(recipe.search, exclude={"trials", "seeds"})
+    search = hashed_settings(recipe.search, exclude={"trials", "seeds", "finalists"})
     identity = digest([[plan.experiment.identity for plan in plans.values()], search])
     folder = out or parent / f"{recipe.name}-{identity[:8]}"
     sweep = Sweep.open(folder.fetch(), identity)
@@ -104,13 +106,14 @@ def tune(
         sweep, winners = Sweep.open(folder.fetch(), identity), list[Run]()
         try:
             _search(first.recipe, sweep, plans)
+            _compare_finalists(first.recipe, sweep, plans)
             winners = _train_winner(first.recipe, sweep, manifest, store)
         finally:
             if sweep.trials:
                 _write_page(first.recipe, sweep, running=False, winners=winners)
     where = f"The sweep's page is {folder / PAGE}, and its winner is the recipe {folder / WINNING_RECIPE}"
     details: list[Block] = [*extraction_tables(plans.values()), sweep_table(sweep)]
-    details += filter(None, [verdict(sweep, winners), where])
+    details += filter(None, [finalists_table(sweep), verdict(sweep), where])
     return TuneResult(folder, winners, details, sweep)
 
 
@@ -146,6 +149,7 @@ def _search(recipe: Recipe, sweep: Sweep, plans: Mapping[str, RunPlan]) -> None:
 
         check_nodes(next(iter(plans.values())).extraction.store, recipe.compute)
         pool, began, earlier = capacity(recipe.compute).trials(), monotonic(), dict(sweep.trials)
+        sweep.finalists = sweep.finalists or []
         experiments = {key: plan.experiment for key, plan in plans.items()}
         progress.note(f"Sweeping (up to {pool.size} on {pool.device}). Watch {sweep.output / PAGE}")
         with progress.task("Sweep", todo, "trials") as advance:
@@ -158,6 +162,37 @@ def _search(recipe: Recipe, sweep: Sweep, plans: Mapping[str, RunPlan]) -> None:
         raise UserError(f"{len(crashed)} trials could not finish, and a rerun tries them again. The first: {cause}")
     if not sweep.winner:
         raise UserError(f"Every trial failed. The first: {sweep.trials[0].error}")
+
+
+def _compare_finalists(recipe: Recipe, sweep: Sweep, plans: Mapping[str, RunPlan]) -> None:
+    """The best of many single scores is mostly noise. New seeds train on the trials' own features, and see no test."""
+    if sweep.finalists is None:
+        return
+    contenders = sweep.contenders(recipe.search.finalists)
+    contenders, first = contenders if len(contenders) > 1 else [], recipe.train.seed + 1
+    wanted, experiments = {}, {}
+    for trial, seed in product(contenders, range(first, first + recipe.search.seeds)):
+        if seed not in sweep.repeats.get(trial.number, ()):
+            experiment = plans[_features_key(recipe, trial.settings)].experiment
+            name = f"repeat-{digest([sweep.identity, sweep.output.address, trial.settings, seed])[:12]}"
+            wanted[name] = trial.number, seed
+            experiments[name] = experiment.with_recipe(
+                override(experiment.recipe, trial.settings | {"train.seed": seed})
+            )
+    if experiments:
+        from erc_platform.training.trainer import Diverged
+
+        progress.note(f"Comparing trials {', '.join(str(trial.number) for trial in contenders)} over new seeds")
+        for name, outcome in train_many(experiments):
+            if isinstance(outcome, UserError) and not isinstance(outcome, Diverged):
+                raise outcome
+            number, seed = wanted[name]
+            score = 0 if isinstance(outcome, UserError) else max(map(dev_score, outcome[1]))
+            sweep.repeats.setdefault(number, {})[seed] = score
+            sweep.save()
+            experiments[name].store.clear_scratch(name)
+    sweep.finalists = [trial.number for trial in contenders]
+    sweep.save()
 
 
 def _recorder(recipe: Recipe, sweep: Sweep, advance: Callable[[int], None]) -> Callable[[Trial], None]:

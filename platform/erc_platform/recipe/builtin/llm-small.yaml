@@ -1,7 +1,7 @@
-# `llm` on SmolLM2-135M-Instruct, which trains on a laptop.
+# `llm` on SmolLM2-135M-Instruct, which trains on a laptop. It reads only the past, at half the cost.
 extends: llm
 features:
-  text: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
+  text: {model: HuggingFaceTB/SmolLM2-135M-Instruct, context: past}
 finetune:
   text:
     lora: {rank: 16, alpha: 64, dropout: 0, four_bit: false}

@@ -14,7 +14,7 @@ finetune:
     averaging: 0
 inputs:
   text: [text]
-model: {kind: ensemble, moods: false}
+model: {kind: ensemble, moods: false, cross_fit: 5}
 train:
   epochs: 10
   batch_size: 32
