@@ -6,7 +6,18 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("media", "recordings", "text", "commonsense", "ssean_epoch", "overheads", "small_jobs", "memory")
+NAMES = (
+    "media",
+    "recordings",
+    "text",
+    "commonsense",
+    "ssean_epoch",
+    "overheads",
+    "small_jobs",
+    "memory",
+    "transcription",
+    "serving",
+)
 
 
 def main() -> None:
@@ -15,7 +26,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="MELD with clips, or a part of it")
     parser.add_argument("--text", type=Path, help="all of MELD's CSV files, if --data is only a part")
     parser.add_argument("--clips", type=int, default=400, help="about how many clips `media` takes")
+    parser.add_argument("--speech", type=Path, help="the folder with librispeech and recordings; by default --data's")
+    parser.add_argument("--run", help="a run that reads text, for `serving` and for `transcription`'s emotions")
+    parser.add_argument("--parts", nargs="*", help="just these of `transcription`'s measures")
     options = parser.parse_args()
+    options.speech = options.speech or options.data.parent
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"{unknown.pop()} is not one of {', '.join(NAMES)}")
     options.text = options.text or options.data

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         report,
         study,
         train,
+        transcribe,
         tune,
     )
     from erc_platform.corpora.manifest import Manifest
@@ -42,7 +43,8 @@ if TYPE_CHECKING:
 _NAMES = {
     "erc_models.config": "ModelConfig",
     "erc_platform.api": (
-        "doctor download evaluate export extract faces finetune load_corpus prepare recipes report study train tune"
+        "doctor download evaluate export extract faces finetune load_corpus prepare recipes report study train "
+        "transcribe tune"
     ),
     "erc_platform.corpora.manifest": "Manifest",
     "erc_platform.errors": "UserError",

@@ -28,6 +28,8 @@ from erc_platform.corpora.manifest import Manifest
 from erc_platform.corpora.own_columns import remarks_using
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
+from erc_platform.io.locations import listing, located
+from erc_platform.io.media import isolating
 from erc_platform.io.outputs import Output
 from erc_platform.process_state import restoring
 from erc_platform.progress import Progress, note, reporting_to
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from erc_platform.workflows.report import Report
     from erc_platform.workflows.study import StudyResult
     from erc_platform.workflows.train import TrainResult
+    from erc_platform.workflows.transcribe import Transcription
     from erc_platform.workflows.tune import TuneResult
 
 Place = Path | str
@@ -408,6 +411,50 @@ def evaluate(
         return evaluate(predictor, _manifest(corpus), map or {}, split, _output(out), gallery, vectors)
 
 
+def transcribe(
+    recordings: Place | Sequence[Place],
+    out: Place | Sequence[Place] = (),
+    *,
+    language: str | None = None,
+    speakers: int | None = None,
+    voices: Mapping[str, Place] | None = None,
+    mix_channels: bool = False,
+    whisper: Place | None = None,
+    store: Place | None = None,
+    progress: Progress | bool = True,
+) -> Transcription:
+    """Finds the turns in recordings, with their times, speakers and words. It needs the extra `transcribe`.
+
+    Args:
+        recordings: One or a list of files and folders, as paths or URIs.
+        out: One or a list of files to write, which end in .csv, .xlsx, .vtt, .srt or .rttm.
+        language: A code such as "de". By default it is detected in each recording.
+        speakers: How many speak in each recording. By default they are counted.
+        voices: By a person's name, a recording of about ten seconds of that voice alone.
+        mix_channels: Whether to go by voices even in a recording with one speaker on each channel.
+        whisper: A Whisper checkpoint's hub id or folder. By default it is "openai/whisper-small".
+        store, progress: See `help(erc_platform.api)`.
+
+    Returns:
+        The `table` of turns, which `Predictor.predict` takes, and the `failures` of files that could not be read.
+
+    Raises:
+        UserError: If no recording can be read, or `out` is a file that erc did not write.
+
+    Example:
+        >>> erc.transcribe("meeting.mp4", "meeting.csv", speakers=3).to_pandas()
+    """
+    from erc_platform.transcription.transcriber import Settings
+    from erc_platform.workflows.transcribe import transcribe
+
+    with _call(progress):
+        _require_counts(speakers=speakers)
+        listing.cache_clear()
+        files = [located(str(each)).expanduser() for each in _listed(recordings)]
+        settings = Settings.of(whisper, language, speakers, voices, mix_channels)
+        return transcribe(files, list(map(Output.at, _listed(out or ()))), settings, _store(store))
+
+
 def export(
     run: Any, out: Place, *, with_text: bool = False, with_faces: bool = False, progress: Progress | bool = True
 ) -> ExportResult:
@@ -509,7 +556,7 @@ def recipes() -> Listing:
 @contextmanager
 def _call(progress: Progress | bool) -> Iterator[None]:
     receiver = progress if isinstance(progress, Progress) else ConsoleProgress() if progress else Progress()
-    with restoring(), reporting_to(receiver):
+    with restoring(), isolating(), reporting_to(receiver):
         yield
 
 

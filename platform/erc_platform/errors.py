@@ -26,7 +26,7 @@ def check_format(found: object, supported: int, source: object) -> None:
 
 
 @contextmanager
-def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
+def loading(key: str, kind: str, models: Sequence[str]) -> Iterator[None]:
     """Explains a failure to load a model. Each library has its own exceptions for a wrong or damaged file."""
     try:
         yield
@@ -40,7 +40,7 @@ def loading(feature: str, kind: str, models: Sequence[str]) -> Iterator[None]:
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".:")
         raise UserError(
-            f"features.{feature}: {' with '.join(models)} does not load as a {kind} model: {cause}. "
+            f"{key}: {' with '.join(models)} does not load as a {kind} model: {cause}. "
             "Check the model's name and files."
         ) from error
 

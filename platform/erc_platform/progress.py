@@ -66,3 +66,17 @@ def start_thread(work: Callable[[], None]) -> Thread:
     thread = Thread(target=copy_context().run, args=(work,), daemon=True)
     thread.start()
     return thread
+
+
+@contextmanager
+def shares(advance: Advance, units: int) -> Iterator[Callable[[float], None]]:
+    """For a part of a task with so many units, which tells the share of it that is done. At the end, all count."""
+    counted = 0
+
+    def reached(share: float) -> None:
+        nonlocal counted
+        advance(more := max(int(min(share, 1) * units) - counted, 0))
+        counted += more
+
+    yield reached
+    reached(1)

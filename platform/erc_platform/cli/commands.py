@@ -34,6 +34,7 @@ from erc_platform.cli.options import (
     read_corpus,
     vector_files,
 )
+from erc_platform.cli.recordings import predict, serve, transcribe
 from erc_platform.errors import UserError
 from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.results import Result
@@ -332,30 +333,6 @@ def evaluate(
     )
 
 
-def predict(
-    run: RunName,
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A table, a recording, subtitles or a manifest.")],
-    out: Annotated[str | None, typer.Option(help="A file that ends in .csv, .json, .parquet or .html.")] = None,
-    subtitles: Annotated[Path | None, typer.Option(help="WebVTT or SRT. [default: beside the recording]")] = None,
-    corpus: Annotated[str | None, typer.Option(help="The reader, if INPUT is a whole corpus.")] = None,
-    column: Columns = None,
-    encoding: Encoding = None,
-    gallery: Gallery = None,
-    vectors: Vectors = None,
-    average: Average = False,
-    plugin: Plugins = None,
-    allow_changed_plugins: AllowChanged = False,
-) -> Result:
-    """Label a conversation with a trained run.
-
-    It needs neither Ray nor the store.
-    """
-    from erc_platform.workflows.predict import predict
-
-    names, files = headers(column), vector_files(vectors)
-    return predict(run, source, out, subtitles, corpus, names, gallery, encoding, files, allow_changed_plugins, average)
-
-
 def export(
     run: RunName,
     out: Annotated[str, typer.Option(help="A new folder or URI.")],
@@ -383,6 +360,8 @@ ALL = (
     study,
     report,
     evaluate,
+    transcribe,
     predict,
+    serve,
     export,
 )

@@ -36,6 +36,15 @@ Vectors = Annotated[list[str] | None, typer.Option(metavar="NAME=PATH", help="Th
 Average = Annotated[
     bool, typer.Option("--average", help="Average the folder's seeds or folds. [default: the best on dev]")
 ]
+Language = Annotated[str | None, typer.Option(metavar="CODE", help="Such as en or de. [default: detected]")]
+Speakers = Annotated[int | None, typer.Option(min=1, metavar="N", help="In each recording. [default: counted]")]
+Voices = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=FILE", help="A sample that names a speaker; may repeat.")
+]
+MixChannels = Annotated[bool, typer.Option("--mix-channels", help="Go by voices even if each has its own channel.")]
+Whisper = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="A hub id or folder. [default: openai/whisper-small]")
+]
 AllowChanged = Annotated[
     bool, typer.Option("--allow-changed-plugins", help="Use a plug-in that was edited since training.")
 ]
@@ -78,3 +87,7 @@ def read_corpus(
     for remark in remarks_using(manifest.remarks, folds):
         progress.note(remark)
     return manifest
+
+
+def voice_files(voice: list[str] | None) -> dict[str, str]:
+    return pairs("--voice", "NAME=FILE", "Ann=ann.wav", voice)

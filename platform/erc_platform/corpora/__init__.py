@@ -68,11 +68,15 @@ def kind_of(path: Any) -> str:
     """The reader for a table or a folder. MELD's reader explains what is none of them, such as a packed archive."""
     if not path.is_dir():
         return "csv" if path.suffix.lower() in TABLES else "meld"
-    names = {entry.name.lower() for entry in entries(path, closed=(*CLIP_FOLDERS.values(), "sentences"))}
-    names |= {"emoevaluation" for _ in path.glob("*/Session1/dialog/EmoEvaluation")}
-    if known := [kind for kind, signs in SIGNS.items() if names & set(signs)]:
-        return known[0]
-    return "folders" if any(map(medium_of, names)) else "meld"
+    has_media = (medium_of(entry.name) for entry in entries(path))
+    return known_kind(path) or ("folders" if any(has_media) else "meld")
+
+
+def known_kind(folder: Any) -> str | None:
+    """The published corpus that a folder holds."""
+    names = {entry.name.lower() for entry in entries(folder, closed=(*CLIP_FOLDERS.values(), "sentences"))}
+    names |= {"emoevaluation" for _ in folder.glob("*/Session1/dialog/EmoEvaluation")}
+    return next((kind for kind, signs in SIGNS.items() if names & set(signs)), None)
 
 
 def _existing(source: Any) -> Any:

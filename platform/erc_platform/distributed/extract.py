@@ -5,11 +5,9 @@ An actor takes seconds to start, so one pool serves every feature that runs on i
 
 from __future__ import annotations
 
-import logging
 import os
 import pickle
 import traceback
-import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -18,13 +16,12 @@ from itertools import chain
 from queue import SimpleQueue
 from typing import Any
 
-import ray.data
-from ray import cloudpickle
+import ray
 
 from erc_platform import progress
+from erc_platform.distributed.actor_pool import receipts
 from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Capacity, Pool
-from erc_platform.distributed.shipping import WithPlugins
 from erc_platform.errors import OutOfGpuMemory, UserError
 from erc_platform.features.extraction import ShardWriter
 from erc_platform.features.graph import FeatureTask
@@ -35,7 +32,6 @@ from erc_platform.features.usage import Usage
 from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.hardware.gpu import claim_device, release_memory
 from erc_platform.io import watchdog
-from erc_platform.process_state import set_log_level
 from erc_platform.recipe import Compute
 
 FRUITLESS_ROUNDS = 3
@@ -181,30 +177,11 @@ def _receipts(
     groups: Sequence[TaskGroup], pool: Pool, store: Store, compute: Compute, isolate_decoding: bool
 ) -> Generator[Receipt, None, None]:
     orders = [
-        {"order": cloudpickle.dumps((group.specs, shard, store, pool.gpus, compute, isolate_decoding))}
+        (group.specs, shard, store, pool.gpus, compute, isolate_decoding)
         for group in groups
         for shard in group.shards(pool.size, bool(pool.gpus))
     ]
-    set_log_level("ray.data", logging.CRITICAL)
-    # from_items needs no read task, which actors that hold every CPU would starve.
-    dataset = ray.data.from_items(orders, override_num_blocks=len(orders))
-    context = dataset.context  # Its own copy of the process's settings.
-    context.enable_progress_bars, context.max_errored_blocks, context.max_consecutive_actor_init_deaths = False, -1, 20
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        receipts = dataset.map_batches(
-            ExtractFeatures,
-            fn_constructor_args=[WithPlugins()],
-            batch_size=1,
-            compute=ray.data.ActorPoolStrategy(size=min(pool.size, len(orders)), max_tasks_in_flight_per_actor=1),
-            num_cpus=pool.cpus,
-            num_gpus=pool.gpus,
-            # By default Ray retries for ever a shard that kills its actor.
-            max_task_retries=0,
-            max_restarts=0,
-        )
-    receipts.set_name(f"extract {', '.join(_names(groups))}")
-    for batch in receipts.iter_batches(batch_size=None, prefetch_batches=0):
-        yield from map(pickle.loads, batch["receipt"])
+    yield from receipts(ExtractFeatures, None, orders, pool, f"extract {', '.join(_names(groups))}")
 
 
 def _merged(streams: Sequence[Iterator[Receipt]]) -> Iterator[Receipt]:

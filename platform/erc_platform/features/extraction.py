@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
+from threading import Lock
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.errors import OutOfGpuMemory, UserError, is_out_of_memory, loading, within_memory
 from erc_platform.extractors.base import Dialogues, Extract, Row, Turn
 from erc_platform.extractors.inference.runtime import Runtime
-from erc_platform.features.quarantine import harmful
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
 from erc_platform.hardware.gpu import release_cache, release_memory, spare_bytes
+from erc_platform.io.media import Harmful, Segment, isolating, rehearse
 
 GPU_READERS = 3
 """On a CPU they would only take turns with the network."""
@@ -31,7 +32,7 @@ class LoadedExtractor:
     """A feature with its models in memory."""
 
     def __init__(self, spec: FeatureSpec, device: str = "cpu", batch_size: int | None = None) -> None:
-        self.spec = spec
+        self.spec, self._lock = spec, Lock()
         paths = {field: model.on_this_node() for field, model in spec.models.items()}
         self.largest_batch = size = batch_size or spec.extractor.batch_sizes[device == "cuda"]
         self.fits_batches_to_memory = device == "cuda" and not batch_size
@@ -45,7 +46,9 @@ class LoadedExtractor:
             release_memory(self.runtime.device)
             time.sleep(wait)
             try:
-                with loading(spec.name, spec.extractor.kind, [model.name for model in spec.models.values()]):
+                with loading(
+                    f"features.{spec.name}", spec.extractor.kind, [model.name for model in spec.models.values()]
+                ):
                     return spec.extractor.load(self.runtime)
             except RuntimeError as error:
                 if not is_out_of_memory(error):
@@ -58,7 +61,8 @@ class LoadedExtractor:
             [Turn(**self.spec.inputs(u), upstream=row) for u, row in zip(dialogue, rows, strict=True)]
             for dialogue, rows in zip(dialogues, upstream or [[Row()] * len(d) for d in dialogues], strict=True)
         ]
-        rows = list(self._within_memory(turns))
+        with self._lock:
+            rows = list(self._within_memory(turns))
         if len(rows) != (wanted := sum(map(len, turns))):
             raise UserError(f"features.{self.spec.name}: its extractor gave {len(rows)} rows for {wanted} turns.")
         if any("values" in row.columns and not np.isfinite(row.columns["values"]).all() for row in rows):
@@ -112,7 +116,14 @@ class ShardWriter:
         """Rows that stand upstream of the extractor, so that it passes over the harmful clips."""
         tracks, settings = self.spec.extractor.decodes, self.spec.extractor.model_dump()
         max_seconds = settings.get("max_seconds", TRIED_SECONDS) * settings.get("max_windows", 1)
-        segments = [segment for dialogue in dialogues for u in dialogue if (segment := u.segment(tracks[0]))]
-        reasons: dict = harmful(segments, tracks, max_seconds, stall_seconds)
-        found = [[reasons.get(u.segment(tracks[0])) for u in dialogue] for dialogue in dialogues]
-        return [[Row(status="unreadable", reason=reason) if reason else Row() for reason in row] for row in found]
+
+        def tried(segment: Segment | None) -> Row:
+            try:
+                if segment:
+                    rehearse(segment, tracks, max_seconds)
+            except Harmful as error:
+                return Row(status="unreadable", reason=str(error))
+            return Row()
+
+        with isolating(stall_seconds):
+            return [[tried(u.segment(tracks[0])) for u in dialogue] for dialogue in dialogues]

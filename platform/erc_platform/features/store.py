@@ -1,4 +1,4 @@
-"""The store: features as one Parquet file per dialogue, and Weights, under a local folder or an S3 URI."""
+"""The store: features as one Parquet file per dialogue, Weights and transcripts, under a local folder or an S3 URI."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class Store:
         if not self.exists(spec):
             self.fs.create_dir(self.folder(spec))
             description = {"format_version": FORMAT_VERSION, **spec.describe()}
-            self._put(spec, DESCRIPTION, json.dumps(description, indent=2).encode())
+            self._put(f"{self.folder(spec)}/{DESCRIPTION}", json.dumps(description, indent=2).encode())
 
     def missing(self, spec: FeatureSpec, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
         """The dialogues that have no file for their present content."""
@@ -114,7 +114,7 @@ class Store:
         table = to_table(spec.extractor, dialogue, rows)
         table = table.replace_schema_metadata({METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION})})
         pq.write_table(table, buffer := pa.BufferOutputStream(), use_dictionary=False, write_statistics=False)
-        self._put(spec, CURRENT.format(spec.stem(dialogue)), buffer.getvalue())
+        self._put(f"{self.folder(spec)}/{CURRENT.format(spec.stem(dialogue))}", buffer.getvalue())
 
     def read(self, spec: FeatureSpec, dialogue: Dialogue, columns: Sequence[str] | None = None) -> pa.Table:
         stem = spec.stem(dialogue)
@@ -170,14 +170,29 @@ class Store:
                         raise
         return f"{self.uri}/weights/{name}"
 
+    def has_transcript(self, method: str, recording: str) -> bool:
+        """Whether the recording with this digest has been transcribed so."""
+        with reaching(self.uri):
+            return bool(self.fs.get_file_info(self._transcript(method, recording)).size)
+
+    def read_transcript(self, method: str, recording: str) -> tuple[bytes, str]:
+        """Its content and its path."""
+        with reaching(self.uri), self.fs.open_input_stream(path := self._transcript(method, recording)) as file:
+            return file.read(), path
+
+    def put_transcript(self, method: str, recording: str, content: bytes) -> None:
+        self._put(self._transcript(method, recording), content)
+
+    def _transcript(self, method: str, recording: str) -> str:
+        return f"{self.root}/transcripts/{method}/{recording[:32]}.parquet"
+
     def _names(self, spec: FeatureSpec) -> set[str]:
         entries = self.fs.get_file_info(fs.FileSelector(self.folder(spec), allow_not_found=True))
         # A power cut can leave a renamed file empty.
         return {entry.base_name for entry in entries if entry.size}
 
-    def _put(self, spec: FeatureSpec, name: str, content: bytes | pa.Buffer) -> None:
+    def _put(self, path: str, content: bytes | pa.Buffer) -> None:
         """The file appears whole or not at all."""
-        path = f"{self.folder(spec)}/{name}"
         if is_uri(self.uri):
             with reaching(self.uri), self.fs.open_output_stream(path) as file:
                 file.write(content)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import socket
 import warnings
 from dataclasses import dataclass
@@ -71,6 +72,12 @@ def inspect_gpu() -> Gpu:
 
 def report_fallback(problem: UnusableGpu) -> None:
     progress.note(f"{problem} Until then, the work runs on CPUs.")
+
+
+def local_threads() -> int:
+    if (given := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return max(int(given), 1)
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
 
 
 def local_device(most_gpus: int | None = None) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import chain
+from functools import cached_property
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,18 @@ import numpy as np
 import pyarrow as pa
 
 from erc_models.config import MODALITIES
+from erc_platform import progress
 from erc_platform.corpora.dialogues import shards
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.targets import Targets
 from erc_platform.errors import UserError
 from erc_platform.extractors.base import Row
 from erc_platform.features.extraction import LoadedExtractor
-from erc_platform.hardware.gpu import local_device
-from erc_platform.predict.inputs import read_input, require_named_files
+from erc_platform.hardware.gpu import local_device, local_threads
+from erc_platform.io.digests import file_digests
+from erc_platform.io.locations import located
+from erc_platform.io.media import isolating
+from erc_platform.predict.inputs import Reading, Untranscribed, read_input, require_named_files
 from erc_platform.predict.run_features import Extracted, RunFeatures
 from erc_platform.process_state import restoring
 from erc_platform.runs.calibration import averaged, prediction_columns
@@ -29,6 +34,7 @@ from erc_platform.runs.sweep import all_runs, best_run
 from erc_platform.training.centring import Centres, require_speakers
 from erc_platform.training.data import to_batch
 from erc_platform.training.steps import outputs
+from erc_platform.transcription.transcriber import Method, Settings, Transcriber
 
 SHARD_ROWS = 64
 ABOUT = pa.schema(
@@ -103,11 +109,32 @@ class Predictor:
         column: Mapping[str, str] | None = None,
         encoding: str | None = None,
     ) -> Manifest:
-        """Reads an input that needs options, for `predict`. The arguments are those of `erc predict`."""
-        targets, file = self.run.targets, Path(subtitles) if subtitles else None
+        """Reads an input that needs options, for `predict`. The arguments are those of `erc predict`.
+
+        A recording with no transcript is transcribed. `erc.transcribe` has more options, and keeps its results.
+        """
+        reading = Reading(located(str(subtitles)) if subtitles else None, corpus, column or {}, encoding)
+        with restoring(), isolating(self.run.recipe.compute.stall_seconds):
+            if isinstance(found := self.find(source, reading), Manifest):
+                return found
+            progress.note(found.remark)
+            return found.manifest(self._transcriber.hear(str(found.path), file_digests([found.path])[found.path]))
+
+    @cached_property
+    def _transcriber(self) -> Transcriber:
+        return Transcriber(Method.of(Settings()), local_threads())
+
+    def find(self, source: Any, reading: Reading) -> Manifest | Untranscribed:
+        """`read`, but it transcribes nothing."""
+        targets = self.run.targets
         if targets.task != "continuous":
             targets = replace(targets, names=(*targets.names, *self.run.recipe.ignore_labels))
-        return read_input(source, targets, "text" in self.reads(), file, corpus, column or {}, encoding)
+        return read_input(source, targets, "text" in self.reads(), reading)
+
+    def weight_bytes(self) -> int:
+        """Of all the pretrained models that it may load."""
+        models = (m for run in self.runs for name in run.record["features"] for m in run.pretrained(name).values())
+        return sum({model.digest: model.size for model in models}.values())
 
     @restoring()
     def predict(
@@ -147,9 +174,25 @@ class Predictor:
                 yield [each.extract(shard, own, computed) for each, own in zip(self._features, sources, strict=True)]
                 advance(sum(map(len, shard)))
 
-        if centred:  # A speaker's mean needs all that speaker's rows first.
-            return self._label([_centred(list(chain(*by_shard))) for by_shard in zip(*extracted(), strict=True)])
-        return pa.concat_tables(list(map(self._label, extracted())))
+        with isolating(self.run.recipe.compute.stall_seconds):
+            if centred:  # A speaker's mean needs all that speaker's rows first.
+                return self._label([_centred(list(chain(*by_shard))) for by_shard in zip(*extracted(), strict=True)])
+            return pa.concat_tables(list(map(self._label, extracted())))
+
+    def predict_each(self, manifests: Sequence[Manifest]) -> list[pa.Table]:
+        """What `predict` gives for each of some inputs with the same columns, from batches that they share."""
+        if self.run.recipe.train.centre_speakers or len(manifests) < 2:  # A speaker's mean is of one input alone.
+            return list(map(self.predict, manifests))
+        table = self.predict(replace(manifests[0], dialogues=tuple(d for each in manifests for d in each.dialogues)))
+        ends = accumulate((sum(map(len, each.dialogues)) for each in manifests), initial=0)
+        return [table[start:end] for start, end in pairwise(ends)]
+
+    def load_models(self) -> None:
+        """Loads all the pretrained models now, and not when an input first needs them."""
+        with restoring():
+            for features in self._features:
+                for name in features.graph.extractors:
+                    features.load(name)
 
     def reads(self, fields: Sequence[str] = MODALITIES) -> list[str]:
         """Which of "text", "audio" and "video" the run reads."""

@@ -46,7 +46,7 @@ class RunFeatures:
             read = " or ".join(self.graph.reads(("text", *MEDIA)))
             raise UserError(f"{manifest.source} has no {read}, and {self.run.output} reads nothing else.")
         self._use_vectors(vectors)
-        loaded = {name: self._load(name) for name in self._extractors if name not in lacking}
+        loaded = {name: self.load(name) for name in self._extractors if name not in lacking}
         sources: dict[str, ComputeRows | Row] = {**loaded, **lacking}
         choosers = [name for name, extractor in self._extractors.items() if extractor.kind == "speaker_faces"]
         if gallery and not choosers:
@@ -77,7 +77,7 @@ class RunFeatures:
             found.append(Extracted(dialogue, arrays, notes))
         return found
 
-    def _load(self, name: str) -> LoadedExtractor:
+    def load(self, name: str) -> LoadedExtractor:
         extractor, trained = self._extractors[name], self.run.record["features"][name]
         if trained["version"] > extractor.version:
             raise UserError(

@@ -52,7 +52,7 @@ class Clip:
         numbers = sorted(list(dict.fromkeys(middle_first))[:FRAMES])
         strip = np.zeros((HEIGHT, FRAMES * WIDTH, 3), np.uint8)
         if segment := self.utterance.segment("video"):
-            with suppress(Absent, Unreadable), closing(read_video(segment, np.inf)) as frames:
+            with suppress(Absent, Unreadable), closing(read_video(segment, np.inf, numbers[-1] + 1)) as frames:
                 wanted = (frame for frame in frames if frame.number in numbers)
                 for place, frame in zip(range(len(numbers)), wanted, strict=False):
                     tile = self._boxed(frame.number, frame.picture())

@@ -1,19 +1,25 @@
-"""Predictions as a page: each speaker's emotions along the conversation, and its transcript."""
+"""Predictions as a page that plays the recording beside each speaker's emotions and the transcript."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import cycle, groupby
+from statistics import mean
 from typing import Any
 
 import numpy as np
 
 from erc_platform.corpora.targets import Targets
 from erc_platform.reports.page import render
+from erc_platform.reports.systems import System
 from erc_platform.runs.calibration import value_columns
+from erc_platform.runs.metrics import TITLES
+from erc_platform.runs.run import Run
 
-TICKS = 4
+Rows = Sequence[Mapping[str, Any]]
+UNSURE = 0.5
+"""A label that is more likely wrong than right is shown as unsure."""
 USUAL_COLOURS = {
     "#a3abb8": ("neutral",),
     "#f0b400": ("joy", "happy", "happiness", "positive"),
@@ -44,54 +50,87 @@ def said(row: Mapping[str, Any], targets: Targets) -> str:
     """A row's prediction in words."""
     if targets.task == "continuous":
         return ", ".join(f"{name} {row[f'predicted_{name}']:.2f}" for name in targets.names)
-    names = [name for name in targets.names if name in targets.names_in(row["predicted"])]
-    return "; ".join(f"{name}, {round(100 * row[f'p_{name}'])}%" for name in names) or row["predicted"]
+    shares = {name: row[f"p_{name}"] for name in targets.names if name in targets.names_in(row["predicted"])}
+    return "; ".join(f"{n}{'?' * (p < UNSURE)} {int(100 * p)}%" for n, p in shares.items()) or row["predicted"]
 
 
-def as_timeline(rows: Sequence[Mapping[str, Any]], targets: Targets, title: str, about: str) -> str:
-    marked = zip(rows, _marks(rows, targets), strict=True)
-    turns = [{**row, "said": said(row, targets), "marks": marks} for row, marks in marked]
-    dialogues = [_dialogue(name, list(group)) for name, group in groupby(turns, lambda row: row["dialogue_id"])]
-    return render(
-        "timeline.html",
-        title=title,
-        about=about,
-        dialogues=dialogues,
-        colours=colours(targets.names),
-        labelled=any(row["label"] for row in rows),
-        continuous=targets.task == "continuous",
+def credits(runs: Sequence[Run], transcribed_by: str | None) -> str:
+    """The models, and the score that the run was measured at."""
+    run = runs[0]
+    split = "test" if all(run.metric in each.metrics.get("test", ()) for each in runs) else "dev"
+    score = 100 * mean(each.metrics[split][run.metric] for each in runs)
+    whose = "its" if len(runs) == 1 else f"its {len(runs)} averaged runs' mean"
+    return (
+        f"Model-labelled by {run.name} ({System(run.name, runs).models()}). It was trained on {run.record['corpus']}, "
+        f"where {whose} {TITLES[run.metric]} on {split} is {score:.1f}. Expect less on other recordings."
+        + (f" Words and speakers are model-transcribed, by {transcribed_by} and Resemblyzer." if transcribed_by else "")
     )
 
 
-def _marks(rows: Sequence[Mapping[str, Any]], targets: Targets) -> list[dict[str, int]]:
-    """For each row, the height in percent of each of its bars, the tallest first so that it hides none."""
-    if targets.task != "continuous":
-        found = ({name: round(100 * row[f"p_{name}"]) for name in targets.names_in(row["predicted"])} for row in rows)
-        return [dict(sorted(own.items(), key=lambda bar: (-bar[1], bar[0]))) for own in found]
+def as_timeline(
+    rows: Rows, targets: Targets, title: str, footer: str, recordings: Mapping[str, str], index: str | None = None
+) -> str:
+    """`recordings` has, by dialogue, a link to the file that its times are in. An empty one is still to be given."""
+    marked = groupby(zip(rows, _marks(rows, targets), strict=True), lambda pair: pair[0]["dialogue_id"])
+    data = {
+        "labels": [{"name": name, "colour": colour} for name, colour in colours(targets.names).items()],
+        "continuous": targets.task == "continuous",
+        "unsure": UNSURE,
+        "dialogues": [_dialogue(name, list(pairs), targets, recordings.get(name)) for name, pairs in marked],
+    }
+    return render("timeline.html", title=title, footer=footer, index=index, data=data)
+
+
+def _marks(rows: Rows, targets: Targets) -> list[list[tuple[int, float, float]]]:
+    """For each row's bars: the label's place, the height from 0 to 1, and the value. The tallest comes first."""
     values = np.array([[row[name] for name in value_columns(targets)] for row in rows])
-    heights = 10 + 90 * (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-12)
-    return [dict(zip(targets.names, own, strict=True)) for own in heights.round().astype(int).tolist()]
+    heights, shown = values, [targets.names_in(row["predicted"]) for row in rows]
+    if targets.task == "continuous":
+        heights = 0.1 + 0.9 * (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-12)
+        shown = [frozenset(targets.names)] * len(rows)
+    return [
+        sorted(
+            ((n, round(height[n], 4), round(value[n], 4)) for n, name in enumerate(targets.names) if name in names),
+            key=lambda mark: -mark[1],
+        )
+        for height, value, names in zip(heights.tolist(), values.tolist(), shown, strict=True)
+    ]
 
 
-def _dialogue(name: str, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _dialogue(name: str, pairs: Sequence[tuple[Any, list]], targets: Targets, recording: str | None) -> dict[str, Any]:
     """Along its time if the turns have times that advance, else along the turns' numbers."""
-    starts = [row["start"] for row in rows]
-    timed = all(row["start"] is not None and row["end"] for row in rows) and starts == sorted(starts)
-    timed = timed and (len(set(starts)) > 1 or len(rows) == 1)
-    spans = [(row["start"], row["end"]) if timed else (turn, turn + 1) for turn, row in enumerate(rows)]
-    first = spans[0][0]
-    length = max(end for _, end in spans) - first or 1
+    starts = [row["start"] for row, _ in pairs]
+    timed = all(row["start"] is not None and row["end"] for row, _ in pairs) and starts == sorted(starts)
+    timed = timed and (len(set(starts)) > 1 or len(pairs) == 1)
     turns = [
         {
-            **row,
-            "when": clock(start) if timed else str(start + 1),
-            "left": 100 * (start - first) / length,
-            "width": 100 * (end - start) / length,
+            "start": row["start"] if timed else place,
+            "end": row["end"] if timed else place + 1,
+            **{key: row[key] for key in ("speaker", "text", "label", "missing", "cut")},
+            "said": said(row, targets),
+            "marks": marks,
         }
-        for row, (start, end) in zip(rows, spans, strict=True)
+        for place, (row, marks) in enumerate(pairs)
     ]
-    speakers = {row["speaker"]: Counter[str]() for row in rows}
-    for row in rows:
-        speakers[row["speaker"]].update(row["marks"].keys())
-    ticks = [clock(first + length * n / TICKS) for n in range(TICKS + 1)] if timed else ["turn 1", f"turn {len(rows)}"]
-    return {"name": name, "turns": turns, "speakers": speakers, "ticks": ticks, "timed": timed}
+    return {"name": name, "turns": turns, "timed": timed, "recording": recording if timed or len(turns) == 1 else None}
+
+
+def as_index(
+    rows: Mapping[str, Rows], links: Mapping[str, str], targets: Targets, failures: Sequence[str], footer: str
+) -> str:
+    """A batch's inputs, by name, each with a link to its timeline."""
+    inputs = []
+    for name, own in rows.items():
+        if targets.task == "continuous":
+            cells = [f"{mean(row[column] for row in own):.2f}" for column in value_columns(targets)]
+            counts: Counter[str] = Counter()
+        else:
+            counts = Counter(label for row in own for label in targets.names_in(row["predicted"]))
+            cells = [f"{counts[label] / len(own):.0%}" for label in targets.names]
+        end, speakers = max(row["end"] or 0 for row in own), len({row["speaker"] for row in own})
+        about = [clock(end) if end else "-", speakers, len(own)]
+        inputs.append({"name": name, "link": links[name], "cells": [*about, *cells], "counts": counts})
+    title = f"Emotions in {len(inputs)} input{'s' * (len(inputs) > 1)}"
+    return render(
+        "index.html", title=title, inputs=inputs, colours=colours(targets.names), failures=failures, footer=footer
+    )

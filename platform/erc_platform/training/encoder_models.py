@@ -22,14 +22,14 @@ from erc_platform.training.trainer import History, best_epoch
 
 def open_reader(job: EncoderJob) -> Reader:
     folder = job.base.on_this_node()
-    with loading(job.feature, "text", [job.base.name]):
+    with loading(f"features.{job.feature}", "text", [job.base.name]):
         return Reader(folder, job.max_tokens, job.max_windows, job.context, job.pooling, job.queries)
 
 
 def build_classifier(job: EncoderJob, reader: Reader, device: torch.device, bf16: bool) -> UtteranceClassifier:
     folder, settings, lora = job.base.on_this_node(), job.settings, job.settings.lora
     kind = {"mask": AutoModelForMaskedLM, "last": AutoModelForCausalLM}.get(reader.position, AutoModel)
-    with loading(job.feature, "text", [job.base.name]):
+    with loading(f"features.{job.feature}", "text", [job.base.name]):
         # Weights that are trained themselves stay in fp32.
         loaded = load_network(
             kind, folder, bf16=bf16 and bool(lora), four_bit_on=device if lora and lora.four_bit else None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from erc_platform import progress
 from erc_platform.errors import UserError
 from erc_platform.features.store import Store
-from erc_platform.hardware.gpu import MAX_THREADS, local_device
+from erc_platform.hardware.gpu import local_device, local_threads
 from erc_platform.recipe import Compute
 from erc_platform.runs.metrics import TITLES, dev_score, epoch_metric, percent
 from erc_platform.training.experiment import Experiment
@@ -23,13 +23,13 @@ SMALL_JOB_ROWS = 20_000
 """Rows times epochs, over all the runs. So many train in about the time that Ray takes to start."""
 
 
-def _ray_is_running() -> bool:
+def ray_is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def _has_cluster() -> bool:
+def has_cluster() -> bool:
     """Whether the user named a cluster, or started Ray before the call."""
-    if _ray_is_running():
+    if ray_is_running():
         from erc_platform.distributed.connect import is_embedded
 
         return not is_embedded()
@@ -51,7 +51,7 @@ def train_one(
     from erc_platform.training.local import as_a_worker
 
     checkpoints = Checkpoints(store, name, compute.checkpoint_seconds)
-    if compute.workers > 1 or _has_cluster():
+    if compute.workers > 1 or has_cluster():
         from erc_platform.distributed.train import train_on_ray
 
         check_nodes(store, compute, files)
@@ -63,10 +63,9 @@ def train_one(
     import torch
 
     device = local_device(compute.gpus)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     progress.note(f"{title} (1 on {device})")
     with (
-        as_a_worker(compute.threads or min(cores, MAX_THREADS), device),
+        as_a_worker(compute.threads or local_threads(), device),
         progress.task("Training", epochs, "epochs") as advance,
     ):
         return start(torch.device(device)).fit(checkpoints, _listener(advance, on_epoch))
@@ -97,7 +96,7 @@ def train_many(experiments: Mapping[str, Experiment]) -> Iterator[tuple[str, Out
     first = next(iter(experiments.values()))
     compute = first.recipe.compute
     rows = sum(map(len, first.manifest.dialogues)) * sum(each.recipe.train.epochs for each in experiments.values())
-    if rows > SMALL_JOB_ROWS or _ray_is_running() or _has_cluster():
+    if rows > SMALL_JOB_ROWS or ray_is_running() or has_cluster():
         from erc_platform.distributed.side_by_side import train_on_tasks
 
         check_nodes(first.store, compute)

@@ -1,60 +1,150 @@
-"""`erc predict`: label a user's conversation with a trained run."""
+"""`erc predict`: label a user's conversations with a trained run."""
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 
 from erc_platform import progress
+from erc_platform.corpora.manifest import Manifest
 from erc_platform.errors import UserError
+from erc_platform.features.store import Store
+from erc_platform.io.locations import Location
+from erc_platform.io.media import isolating
 from erc_platform.io.outputs import Output
-from erc_platform.io.records import parquet_bytes
-from erc_platform.reports.formats import csv_text
-from erc_platform.reports.systems import System
-from erc_platform.reports.timeline import as_timeline, said
-from erc_platform.results import Listing, Table
-from erc_platform.runs.metrics import TITLES
+from erc_platform.predict import Predictor
+from erc_platform.predict.inputs import Reading, Untranscribed, inputs_in
+from erc_platform.predict.labelling import Labelling
+from erc_platform.recipe import Compute
+from erc_platform.reports import table_files
+from erc_platform.reports.speakers import by_speaker, speakers_table
+from erc_platform.reports.timeline import said
+from erc_platform.results import Block, Result, Table
 from erc_platform.runs.run import Run
-from erc_platform.workflows.checks import check_folder
-from erc_platform.workflows.output_files import require_replaceable, write_output
+from erc_platform.transcription.transcriber import Settings
+from erc_platform.workflows.batches import Failures, check_outputs, files_in, names_of
+from erc_platform.workflows.checks import capacity
+from erc_platform.workflows.launch import has_cluster
+from erc_platform.workflows.output_files import write_output
+from erc_platform.workflows.prediction_files import ONE_EACH, Labelled, require_times, write_predictions
+from erc_platform.workflows.transcribe import hear
 
-SUFFIXES = (".csv", ".json", ".parquet", ".html", ".htm")
+SPEAKERS_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Predictions(Result):
+    failures: Mapping[str, str]
+    details: Sequence[Block] = field(repr=False)
+
+    def blocks(self) -> Iterable[Block]:
+        return self.details
 
 
 def predict(
-    run: Path | str,
-    source: Path,
-    file: str | None,
-    subtitles: Path | None,
-    corpus: str | None,
-    column: Mapping[str, str],
-    gallery: str | None,
-    encoding: str | None = None,
-    vectors: Mapping[str, str] | None = None,
-    allow_changed_plugins: bool = False,
-    average: bool = False,
-) -> Listing:
-    from erc_platform.predict import Predictor
+    labelling: Labelling,
+    inputs: Sequence[Location],
+    outs: Sequence[Output],
+    summary_file: Output | None,
+    reading: Reading,
+    settings: Settings,
+    store: Store,
+) -> Predictions:
+    paths = files_in(inputs, partial(inputs_in, corpus=reading.corpus), "recording, transcript or table")
+    names, failures, several = names_of(paths), Failures(len(paths)), len(paths) > 1
+    if several and (reading.subtitles or labelling.vectors):
+        raise UserError(
+            f"--{'subtitles' if reading.subtitles else 'vectors'} is for one input, and there are {len(paths)}."
+        )
+    own = [*paths, *filter(None, [reading.subtitles])]
+    check_outputs(outs, (*table_files.SUFFIXES, *ONE_EACH), own, ONE_EACH if several else (), names.values())
+    check_outputs([summary_file] if summary_file else [], table_files.SUFFIXES, own, option="--summary")
+    if summary_file and summary_file.address in [out.address for out in outs]:
+        raise UserError(f"--summary and --out are both {summary_file}. Give each its own file.")
+    predictor = labelling.predictor()
+    with isolating(predictor.run.recipe.compute.stall_seconds):
+        manifests, heard_by = _read(predictor, paths, reading, settings, store, failures)
+        for path, manifest in list(manifests.items()):
+            with failures.of(path):
+                require_times(outs, manifests.pop(path))
+                manifests[path] = manifest
+        tables = _label(labelling, predictor, manifests, failures)
 
-    if out := Output.at(file) if file else None:
-        _check_out(out, source)
-    predictor = Predictor.load(run, allow_changed_plugins=allow_changed_plugins, average=average)
-    manifest = predictor.read(source, subtitles, corpus, column, encoding)
-    for remark in manifest.remarks:
-        progress.note(remark)
-    with progress.task("Predicting", sum(map(len, manifest.dialogues)), "rows") as advance:
-        table = predictor.predict(manifest, gallery, advance, vectors)
-    if not any(u.speaker for u in manifest) and any(len(dialogue) > 1 for dialogue in manifest.dialogues):
-        progress.note(f"{manifest.source} names no speaker, so all its turns were read as one person's.")
+    labelled = [Labelled(p, names[p], manifests[p], tables[p], heard_by.get(p)) for p in paths if p in tables]
+    table = pa.concat_tables([each.in_batch() if several else each.table for each in labelled])
     note_incomplete_rows(table)
-    if not out:
-        return Listing([_shown(table, predictor.run, predictor.title)])
-    write_output(out, _encoded(table, out.path.suffix.lower(), predictor.run, source))
-    return Listing([f"Wrote {out}"])
+    summary = by_speaker(table, predictor.run.targets)
+    details: list[Block] = [] if outs else [_shown(table, predictor.run, predictor.title)]
+    details += [speakers_table(summary, predictor.run.targets)] * (len(summary) <= SPEAKERS_SHOWN)
+    for out in outs:
+        if (suffix := out.path.suffix.lower()) in ONE_EACH:
+            out = write_predictions(out, labelled, predictor.runs, failures.causes, several)
+        else:
+            write_output(out, table_files.table_bytes({"Turns": table, "Speakers": summary}, suffix))
+        details.append(f"Wrote {out}")
+    if summary_file:
+        write_output(summary_file, table_files.table_bytes({"Speakers": summary}, summary_file.path.suffix.lower()))
+        details.append(f"Wrote {summary_file}")
+    return Predictions(failures.causes, details)
+
+
+def _read(
+    predictor: Predictor,
+    paths: Sequence[Location],
+    reading: Reading,
+    settings: Settings,
+    store: Store,
+    failures: Failures,
+) -> tuple[dict[Location, Manifest], dict[Location, str]]:
+    """The manifests, and the model that transcribed those that had no transcript."""
+    manifests, waiting = {}, {}
+    for path in paths:
+        with failures.of(path):
+            if isinstance(found := predictor.find(path, reading), Untranscribed):
+                waiting[path] = found
+                progress.note(found.remark)
+            else:
+                manifests[path] = found
+    transcripts, samples = hear(list(waiting), settings, store, failures) if waiting else ({}, {})
+    for path, transcript in transcripts.items():
+        with failures.of(path):
+            manifests[path] = waiting[path].manifest(transcript, settings.speakers, samples)
+    for manifest in manifests.values():
+        for remark in manifest.remarks:
+            progress.note(remark)
+        if not any(u.speaker for u in manifest) and any(len(dialogue) > 1 for dialogue in manifest.dialogues):
+            progress.note(f"{manifest.source} names no speaker, so all its turns were read as one person's.")
+    return manifests, dict.fromkeys(transcripts, settings.model)
+
+
+def _label(
+    labelling: Labelling, predictor: Predictor, manifests: Mapping[Location, Manifest], failures: Failures
+) -> dict[Location, pa.Table]:
+    tables, paths = {}, list(manifests)
+    sizes = {path: sum(map(len, manifest.dialogues)) for path, manifest in manifests.items()}
+    with progress.task("Predicting", sum(sizes.values()), "rows") as advance:
+        if len(paths) > 1 and has_cluster():
+            from erc_platform.distributed.actor_pool import map_files
+            from erc_platform.distributed.probes import require_visible
+
+            shared, files = labelling.for_nodes()
+            pool = capacity(Compute()).actors(True, predictor.weight_bytes(), len(paths))
+            require_visible(files, pool.resource)
+            for place, outcome in map_files(shared.start, [manifests[path] for path in paths], pool, "predict"):
+                advance(sizes[paths[place]])
+                with failures.of(paths[place]):
+                    if isinstance(outcome, UserError):
+                        raise outcome
+                    tables[paths[place]] = outcome
+            return tables
+        for path, manifest in manifests.items():
+            with failures.of(path):
+                tables[path] = predictor.predict(manifest, labelling.gallery, advance, labelling.vectors)
+    return tables
 
 
 def note_incomplete_rows(table: pa.Table) -> None:
@@ -73,28 +163,3 @@ def _shown(table: pa.Table, run: Run, title: str) -> Table:
     ]
     header = ["dialogue", "speaker", "text", *(["label", "probability"] if is_classes else ["predicted"])]
     return Table(f"Predicted by {title}", header, rows)
-
-
-def _check_out(out: Output, source: Path) -> None:
-    if out.path.suffix.lower() not in SUFFIXES or out.path.is_dir():
-        raise UserError(f"--out is {out}, but it must be a file that ends in .csv, .json, .parquet or .html.")
-    check_folder(out.parent, "--out")
-    if out.exists() and source.exists() and out.path.samefile(source):
-        raise UserError(f"--out is the input, {source}, which would be replaced. Choose another --out.")
-    require_replaceable(out)
-
-
-def _encoded(table: pa.Table, suffix: str, run: Run, source: Path) -> bytes:
-    if suffix == ".parquet":
-        return parquet_bytes(table)
-    rows = table.to_pylist()
-    if suffix == ".json":
-        return json.dumps(rows, indent=1, ensure_ascii=False).encode()
-    if suffix == ".csv":
-        # Without the byte-order mark, Excel reads UTF-8 as Windows-1252.
-        return csv_text([table.column_names, *(row.values() for row in rows)]).encode("utf-8-sig")
-    about = (
-        f"Model-labelled by {run.name} ({System(run.name, [run]).models()}), trained on "
-        f"{run.record['corpus']}, where its {TITLES[run.metric]} on dev is {100 * run.metrics['dev'][run.metric]:.1f}."
-    )
-    return as_timeline(rows, run.targets, f"Emotions in {source.name}", about).encode()

@@ -9,13 +9,13 @@ import json
 import re
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from erc_platform.corpora.spelling import INVISIBLE
 from erc_platform.corpora.text_file import plain
 from erc_platform.corpora.times import seconds
 from erc_platform.errors import UserError
+from erc_platform.io.locations import Location
 
 TIME = r"\d+:\d[\d:.,]*"
 ARROW = r"[-\u2013\u2014=]+ ?(?:>|&gt;)|\u2192"
@@ -26,6 +26,8 @@ NOT_SPEECH = re.compile(r"(NOTE|STYLE|REGION|WEBVTT)(\s|$)")
 UNPADDED = re.compile(r"\d+:(\d:\d+|\d+:\d)\.\d{1,3}")
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 """A terminal's, which a transcriber's redirected output may hold."""
+PREDICTION = re.compile(r"<c\.erc>[^<]*</c>")
+"""What `erc predict` adds to a cue. It was not said, and a model must not read it."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Cue:
     """If the format has a field for it."""
 
 
-def parse_cues(path: Path, content: str) -> list[Cue]:
-    rows = [row.strip() for row in INVISIBLE.sub("", COLOUR.sub("", content)).split("\n")]
+def parse_cues(path: Location, content: str) -> list[Cue]:
+    rows = [row.strip() for row in INVISIBLE.sub("", COLOUR.sub("", PREDICTION.sub("", content))).split("\n")]
     timings = {place: match for place, row in enumerate(rows) if (match := TIMING.fullmatch(row))}
     if damaged := [place for place, row in enumerate(rows) if place not in timings and DAMAGED_TIMING.match(row)]:
         raise _bad_timing(path, rows, damaged[0])
@@ -62,7 +64,7 @@ def parse_cues(path: Path, content: str) -> list[Cue]:
     return cues
 
 
-def _bad_timing(path: Path, rows: list[str], place: int) -> UserError:
+def _bad_timing(path: Location, rows: list[str], place: int) -> UserError:
     return UserError(f"{path}, line {place + 1}: {rows[place]!r} is not a start and a later end. Mend it.")
 
 
@@ -74,7 +76,7 @@ def _padded(stamp: str) -> str:
 
 @dataclass(frozen=True)
 class _Layout:
-    path: Path
+    path: Location
     rows: list[str]
     webvtt: bool
     numbered: bool
@@ -105,7 +107,7 @@ class _Layout:
         return alone and attached and self.webvtt
 
 
-def parse_segments(path: Path, content: str) -> list[Cue]:
+def parse_segments(path: Location, content: str) -> list[Cue]:
     """Whisper and WhisperX write `start`, `end` and `text`, and podcasts `startTime`, `endTime` and `body`."""
     try:
         return [_segment(path, number, entry) for number, entry in enumerate(json.loads(content)["segments"], start=1)]
@@ -116,7 +118,7 @@ def parse_segments(path: Path, content: str) -> list[Cue]:
         ) from error
 
 
-def _segment(path: Path, number: int, entry: dict[str, Any]) -> Cue:
+def _segment(path: Location, number: int, entry: dict[str, Any]) -> Cue:
     start, end = (seconds(str(entry.get(name, entry.get(f"{name}Time")))) for name in ("start", "end"))
     if start is None or end is None or end < start:
         raise UserError(f"{path}: segment {number} has no start and later end, in seconds. Mend it.")

@@ -82,7 +82,6 @@ class Frame:
 
 
 def read_video(segment: Segment, max_seconds: float) -> Generator[Frame, None, None]:
-    """The frame that is on the screen when the segment starts, and each that appears before it ends."""
     start, end = segment.bounds(max_seconds)
     with opened(segment) as recording:
         span = min(segment.bounds(np.inf)[1], recording.length) - start

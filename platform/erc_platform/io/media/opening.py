@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from statistics import median_low
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from erc_platform.io.media.recording import Recording, rule_out_the_machine
 from erc_platform.io.media.segment import Absent, Segment, Unreadable
@@ -18,7 +18,7 @@ _idle_lock = Lock()
 
 
 @contextmanager
-def opened(segment: Segment) -> Iterator[Recording]:
+def opened(segment: Segment, formats: str | None = None) -> Iterator[Recording]:
     """A file that has times in it stays open for its next segment: opening takes longer the longer it is."""
     import av
 
@@ -28,7 +28,7 @@ def opened(segment: Segment) -> Iterator[Recording]:
             if recording := next((r for r in _idle if (r.path, r.digest) == (segment.path, segment.digest)), None):
                 _idle.remove(recording)
     try:
-        yield (recording := recording or Recording(segment.path, segment.digest))
+        yield (recording := recording or Recording(segment.path, segment.digest, formats))
     except BaseException as error:
         keep = keep and isinstance(error, Absent | GeneratorExit)
         if isinstance(error, av.FFmpegError):
@@ -44,14 +44,29 @@ def opened(segment: Segment) -> Iterator[Recording]:
             recording.close()
 
 
+class Layout(NamedTuple):
+    seconds: float
+    channels: int
+    """It is 0 if there is no sound."""
+    has_video: bool
+
+
+def layout(path: str, formats: str | None) -> Layout:
+    with opened(Segment(path, ""), formats) as recording:
+        channels, has_video = 0, False
+        with suppress(Absent):
+            channels = recording.track("audio").channels
+        with suppress(Absent, Unreadable):
+            has_video = bool(recording.track("video"))
+        return Layout(recording.length, channels, has_video)
+
+
 def duration(path: str) -> float:
-    """Seconds."""
     with opened(Segment(path, "")) as recording:
         return recording.length
 
 
 def require_track(path: str, medium: Any, starts: Sequence[float]) -> None:
-    """Raises `Absent` or `Unreadable` if the file lacks that "audio" or "video" track, or ends before most starts."""
     with opened(Segment(path, "")) as recording:
         recording.track(medium)
         if (middle := median_low(starts)) and middle >= recording.length:

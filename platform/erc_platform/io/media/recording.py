@@ -54,7 +54,8 @@ class Scan:
 
 
 class Recording:
-    def __init__(self, path: str, digest: str = "") -> None:
+    def __init__(self, path: str, digest: str = "", formats: str | None = None) -> None:
+        self._allowed = {"format_whitelist": formats} if formats else {}
         self.path, self.digest, self._resources = path, digest, ExitStack()
         self._open()
         self.origin = (self._container.start_time or 0) / 1e6
@@ -73,7 +74,9 @@ class Recording:
         self.close()
         with reaching(self.path), decoding():
             source = self._resources.enter_context(Remote(self.path).open()) if is_uri(self.path) else self.path
-            self._container: Any = av.open(source, "r", buffer_size=READ_BYTES, metadata_errors="ignore")
+            self._container: Any = av.open(
+                source, "r", buffer_size=READ_BYTES, metadata_errors="ignore", container_options=self._allowed
+            )
             self._resources.enter_context(self._container)
         self._at_start, self._format = True, self._container.format.name.partition(",")[0]
         self._clock: Clock | None = Splicer() if self._format in MPEG_STREAMS else None

@@ -29,3 +29,7 @@ class Absent(Exception):
 
 class Unreadable(Exception):
     """The file is there, and its bytes do not decode."""
+
+
+class Harmful(Unreadable):
+    """Decoding it crashes or hangs the process."""

@@ -29,14 +29,11 @@ MEASURE_EVERY = 8
 """The channels are compared in one of this many frames."""
 
 
-def read_audio(segment: Segment, max_seconds: float) -> np.ndarray:
-    """Mono float32 samples at 16 kHz, as `ffmpeg -ac 1 -ar 16000` gives them unless that cancels the sound.
-
-    A gap in the track is silence. The samples stop where the track ends.
-    """
+def read_audio(segment: Segment, max_seconds: float, channel: int | None = None) -> np.ndarray:
     start, end = segment.bounds(max_seconds)
     with opened(segment) as recording:
-        mix = _Mix(start, end)
+        alone = None if channel is None else np.eye(recording.track("audio").channels, dtype=np.float32)[channel]
+        mix = _Mix(start, end, alone)
         mix.play(recording.frames("audio", start))
         if (weights := mix.better_weights()) is not None:
             other = _Mix(start, end, weights)
