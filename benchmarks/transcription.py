@@ -68,6 +68,11 @@ def speakers(options: Namespace, folder: Path) -> None:
     console.table("Assembled conversations", ["voices", "found", "seconds", "to the right speaker"], rows)
     said = [" ".join(turn.text for turn in truth) for truth in made.values()]
     console.say(f"Word error rate: {_error_rate(said, [' '.join(found[file.stem].text) for file in made]):.2f}%")
+
+
+def true_cuts(options: Namespace, folder: Path) -> None:
+    made = conversations(options.speech, folder)
+    said = [" ".join(turn.text for turn in truth) for truth in made.values()]
     whisper, files = _recogniser().whisper, {turn.file for truth in made.values() for turn in truth}
     cut = {file: "".join(each.text for each in whisper.transcribe(samples_of(file), "en")[0]) for file in files}
     heard = [" ".join(cut[turn.file] for turn in truth) for truth in made.values()]
@@ -179,6 +184,6 @@ def emotions(options: Namespace, folder: Path) -> None:
 
 
 def run(options: Namespace, folder: Path) -> None:
-    for part in (speakers, diarisation, speed, memory, emotions):
+    for part in (speakers, true_cuts, diarisation, speed, memory, emotions):
         if not options.parts or part.__name__ in options.parts:
             part(options, folder)

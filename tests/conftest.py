@@ -76,7 +76,9 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         unavailable("needs the chromium command to open the pages")
     with sync_playwright() as playwright:
-        options = {"args": ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-gpu", "--disable-quic"]}
+        options = {
+            "args": ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu", "--disable-quic"]
+        }
         yield playwright.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0, **options)
 
 

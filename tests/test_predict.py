@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import tiny
@@ -91,7 +92,7 @@ def test_a_copied_run_needs_no_store_no_local_model_and_no_ray(recipe_file, mode
 def test_text_stays_text_in_every_format(m2er, tmp_path, browser):
     rows = [["=d", ["<b>A</b>", "@B"][n % 2], text] for n, text in enumerate(TEXTS)]
     source = write_table(tmp_path / "in.csv", ["Call", "SPEAKER", "Text"], rows, delimiter=";")
-    for suffix in ("csv", "json", "parquet", "html", "csv"):
+    for suffix in ("csv", "json", "parquet", "html", "xlsx", "csv"):
         result = erc("predict", m2er, source, "--column", "dialogue_id=call", "--out", tmp_path / f"out.{suffix}")
         assert result.exit_code == 0 and "Masked in 6 of 6 rows: face_frames: no file" in result.stderr
 
@@ -104,14 +105,20 @@ def test_text_stays_text_in_every_format(m2er, tmp_path, browser):
 
     page = browser.new_page()
     page.goto((tmp_path / "out.html").as_uri())
-    assert page.locator("td.text").all_text_contents() == TEXTS and page.locator("script, b").count() == 0
+    assert page.locator("td.text").all_text_contents() == TEXTS and page.locator("b").count() == 0
     assert page.locator(".speaker").all_text_contents() == ["<b>A</b>", "@B"]
-    lane, bar = page.locator(".lane").nth(1), page.locator(".lane").nth(1).locator("a").nth(1)
+    lane, bar = page.locator(".lane").nth(1), page.locator(".lane").nth(1).locator(".bar").nth(1)
     outer, inner = lane.bounding_box(), bar.bounding_box()
     assert (inner["x"] - outer["x"]) / outer["width"] == pytest.approx(3 / 6, abs=0.01)
     assert inner["height"] / outer["height"] == pytest.approx(shares(table)[3].max(), abs=0.02)
     bar.click()
-    assert page.locator("tr:target .text").text_content() == "=1+1"
+    assert page.locator("tr.current .text").text_content() == "=1+1"
+
+    sheets = openpyxl.load_workbook(tmp_path / "out.xlsx")
+    assert [(cell.value, cell.data_type) for cell in sheets["Turns"]["D"][1:]] == [(text, "s") for text in TEXTS]
+    summary, found = pd.read_excel(tmp_path / "out.xlsx", "Speakers", index_col="speaker"), table.groupby("speaker")
+    expected = found.predicted.value_counts(normalize=True).unstack(fill_value=0).add_prefix("share_")
+    np.testing.assert_allclose(summary.loc[expected.index, expected.columns], expected, atol=1e-4)
 
 
 @pytest.fixture(scope="module")

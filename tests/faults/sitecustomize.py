@@ -1,4 +1,7 @@
-"""On the PYTHONPATH, this makes FFmpeg crash on files named crash.mp4, and hang on those named hang.mp4."""
+"""On the PYTHONPATH, this makes FFmpeg crash on files named crash.mp4, and hang on those named hang.mp4.
+
+An upload has no name, so it does the same if it begins with one of those.
+"""
 
 import os
 import resource
@@ -6,6 +9,7 @@ import signal
 import sys
 import time
 from importlib.machinery import PathFinder
+from pathlib import Path
 
 
 class Faults:
@@ -20,10 +24,13 @@ class Faults:
             real = av.open
 
             def faulty(file, *args, **kwargs):
-                if str(file).endswith("crash.mp4"):
+                name = str(file)
+                if name.endswith("/upload"):
+                    name = Path(name).read_bytes()[:9].decode("latin-1").strip()
+                if name.endswith("crash.mp4"):
                     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                     os.kill(os.getpid(), signal.SIGSEGV)
-                if str(file).endswith("hang.mp4"):
+                if name.endswith("hang.mp4"):
                     time.sleep(600)
                 return real(file, *args, **kwargs)
 

@@ -84,10 +84,11 @@ def as_timeline(
 def _marks(rows: Rows, targets: Targets) -> list[list[tuple[int, float, float]]]:
     """For each row's bars: the label's place, the height from 0 to 1, and the value. The tallest comes first."""
     values = np.array([[row[name] for name in value_columns(targets)] for row in rows])
-    heights, shown = values, [targets.names_in(row["predicted"]) for row in rows]
     if targets.task == "continuous":
         heights = 0.1 + 0.9 * (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-12)
         shown = [frozenset(targets.names)] * len(rows)
+    else:
+        heights, shown = values, [targets.names_in(row["predicted"]) for row in rows]
     return [
         sorted(
             ((n, round(height[n], 4), round(value[n], 4)) for n, name in enumerate(targets.names) if name in names),

@@ -10,12 +10,16 @@ NOISE_SECONDS = 0.7
 """A phrase of this length has as much noise as voice in its embedding. Cosines are corrected for that."""
 SEED_SECONDS, MOST_SEEDS = 1.0, 600
 """The groups are formed from phrases of at least this length, and the others then join them."""
+REPEAT = 0.95
+"""Above this cosine a phrase is the same sound again, such as a jingle, which would pass for a voice of its own."""
 NEARBY = 15
-SAME_VOICE = 0.81
+SAME_VOICE = 0.78
 """Groups merge down to this share of the usual likeness between a phrase and its closest match nearby.
 
 It is relative because a telephone line makes all voices more alike.
 """
+FEWEST_PHRASES, APART = 3, 0.88
+"""Two groups of so many phrases do not merge if their likeness is under this share of that within each."""
 LEAST_SHARE, ENOUGH_SECONDS = 0.02, 20
 """A group with less speech than both is taken for noise, such as a laugh."""
 PRIOR = 10
@@ -33,6 +37,8 @@ def diarise(vectors: np.ndarray, seconds: np.ndarray, continues: np.ndarray, cou
     seeds = np.flatnonzero(seconds >= min(SEED_SECONDS, np.median(seconds)))
     seeds = seeds if len(seeds) >= (count or 2) else np.arange(len(seconds))
     seeds = seeds[np.linspace(0, len(seeds) - 1, min(len(seeds), MOST_SEEDS)).astype(int)]
+    if (fresh := ~np.tril(vectors[seeds] @ vectors[seeds].T > REPEAT, -1).any(axis=1)).sum() >= (count or 1):
+        seeds = seeds[fresh]
     centres = _groups(corrected[seeds], seconds[seeds], count)
     labels = (corrected @ (centres / np.linalg.norm(centres, axis=1, keepdims=True)).T).argmax(axis=1)
     for _ in range(2):
@@ -48,17 +54,22 @@ def _usual_likeness(corrected: np.ndarray) -> float:
     return max(float(np.median(closest)), 1)
 
 
-def _merges(corrected: np.ndarray, seconds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+def _merges(corrected: np.ndarray, seconds: np.ndarray, apart: float) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
     """Before each merge: the groups' means, their seconds, and the mean likeness between the closest two."""
     means, sizes, left = corrected.copy(), seconds.copy(), np.ones(len(seconds), bool)
-    likeness = means @ means.T
+    members, within, likeness = [[place] for place in range(len(seconds))], np.zeros(len(seconds)), means @ means.T
     np.fill_diagonal(likeness, -np.inf)
     for _ in seconds:
         a, b = np.unravel_index(likeness.argmax(), likeness.shape)
         yield means[left], sizes[left], float(likeness[a, b])
         means[a], sizes[a] = np.average(means[[a, b]], axis=0, weights=sizes[[a, b]]), sizes[a] + sizes[b]
-        left[b] = False
-        likeness[a] = likeness[:, a] = np.where(left, means @ means[a], -np.inf)
+        members[a], left[b] = members[a] + members[b], False
+        if len(own := members[a]) >= FEWEST_PHRASES:
+            within[a] = (corrected[own] @ corrected[own].T)[np.triu_indices(len(own), 1)].mean()
+        between = means @ means[a]
+        likeness[a] = likeness[:, a] = np.where(
+            left & (between >= apart * np.sqrt(within * within[a])), between, -np.inf
+        )
         likeness[a, a] = likeness[b] = likeness[:, b] = -np.inf
 
 
@@ -66,7 +77,7 @@ def _groups(corrected: np.ndarray, seconds: np.ndarray, count: int | None) -> np
     """[speakers, size]"""
     least, threshold = min(LEAST_SHARE * seconds.sum(), ENOUGH_SECONDS), SAME_VOICE * _usual_likeness(corrected)
     chosen, is_solid = corrected, False
-    for means, sizes, closest in _merges(corrected, seconds):
+    for means, sizes, closest in _merges(corrected, seconds, 0 if count else APART):
         if not count and closest < threshold:
             return means[sizes >= min(least, sizes.max())]
         if count and len(sizes) >= count and ((enough := (sizes >= least).sum() >= count) or not is_solid):

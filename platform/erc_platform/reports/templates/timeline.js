@@ -118,7 +118,7 @@ function follow(moment, turn = dialogue.turns.findLast((each) => each.start <= m
 }
 
 function seek(moment, turn, scroll) {
-  if (player.readyState && dialogue.timed) player.currentTime = moment;
+  if (dialogue.timed && moment <= player.duration) player.currentTime = moment;
   follow(moment, turn, scroll);
 }
 
