@@ -122,7 +122,8 @@ def prepare(source: Any, out: Place, kind: str | None = None, **options: Any) ->
     """
     from erc_platform.workflows.prepare import prepare
 
-    return prepare(source, kind, Output.at(out), **options)
+    with _call(progress=True):
+        return prepare(source, kind, Output.at(out), **options)
 
 
 def extract(

@@ -19,7 +19,7 @@ SAME_VOICE = 0.78
 It is relative because a telephone line makes all voices more alike.
 """
 FEWEST_PHRASES, APART = 3, 0.88
-"""Two groups of so many phrases do not merge if their likeness is under this share of that within each."""
+"""Two groups of so many phrases stay apart if their likeness is under this share of that within each."""
 LEAST_SHARE, ENOUGH_SECONDS = 0.02, 20
 """A group with less speech than both is taken for noise, such as a laugh."""
 PRIOR = 10
@@ -54,7 +54,7 @@ def _usual_likeness(corrected: np.ndarray) -> float:
     return max(float(np.median(closest)), 1)
 
 
-def _merges(corrected: np.ndarray, seconds: np.ndarray, apart: float) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+def _merges(corrected: np.ndarray, seconds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
     """Before each merge: the groups' means, their seconds, and the mean likeness between the closest two."""
     means, sizes, left = corrected.copy(), seconds.copy(), np.ones(len(seconds), bool)
     members, within, likeness = [[place] for place in range(len(seconds))], np.zeros(len(seconds)), means @ means.T
@@ -67,9 +67,8 @@ def _merges(corrected: np.ndarray, seconds: np.ndarray, apart: float) -> Iterato
         if len(own := members[a]) >= FEWEST_PHRASES:
             within[a] = (corrected[own] @ corrected[own].T)[np.triu_indices(len(own), 1)].mean()
         between = means @ means[a]
-        likeness[a] = likeness[:, a] = np.where(
-            left & (between >= apart * np.sqrt(within * within[a])), between, -np.inf
-        )
+        last_resort = between < APART * np.sqrt(within * within[a])
+        likeness[a] = likeness[:, a] = np.where(left, between - 10 * last_resort, -np.inf)
         likeness[a, a] = likeness[b] = likeness[:, b] = -np.inf
 
 
@@ -77,7 +76,7 @@ def _groups(corrected: np.ndarray, seconds: np.ndarray, count: int | None) -> np
     """[speakers, size]"""
     least, threshold = min(LEAST_SHARE * seconds.sum(), ENOUGH_SECONDS), SAME_VOICE * _usual_likeness(corrected)
     chosen, is_solid = corrected, False
-    for means, sizes, closest in _merges(corrected, seconds, 0 if count else APART):
+    for means, sizes, closest in _merges(corrected, seconds):
         if not count and closest < threshold:
             return means[sizes >= min(least, sizes.max())]
         if count and len(sizes) >= count and ((enough := (sizes >= least).sum() >= count) or not is_solid):
