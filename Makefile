@@ -12,7 +12,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps retinaface-pytorch
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps resemblyzer retinaface-pytorch
 	touch $@
 
 demo: $(INSTALLED)
@@ -29,7 +29,7 @@ test-headline: $(INSTALLED)
 	$(BIN)/python -m pytest -m headline tests/cluster $(DIALOGUES:%=--dialogues %) $(TURNS:%=--turns %) $(PYTEST_ARGS)
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(ONLY) --data $(DATA) --text $(TEXT)
+	$(BIN)/python -m benchmarks $(ONLY) --data $(DATA) --text $(TEXT) $(RUN:%=--run %) $(PARTS:%=--part %)
 
 bench-gpu: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gpu

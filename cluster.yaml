@@ -82,8 +82,8 @@ rsync_exclude: ["**/__pycache__"]
 initialization_commands:
   - sudo mkdir -p /opt/erc-cache && sudo chown 1000 /opt/erc-cache
 setup_commands:
-  - cd ~/erc-platform && pip install --constraint constraints.txt '.[aws,dlib]'
-  - cd ~/erc-platform && pip install --constraint constraints.txt --no-deps retinaface-pytorch
+  - cd ~/erc-platform && pip install --constraint constraints.txt '.[aws,dlib,llm,serve,transcribe]'
+  - cd ~/erc-platform && pip install --constraint constraints.txt --no-deps resemblyzer retinaface-pytorch
 head_setup_commands: []
 worker_setup_commands: []
 

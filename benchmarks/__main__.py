@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=400, help="about how many clips `media` takes")
     parser.add_argument("--speech", type=Path, help="the folder with librispeech and recordings; by default --data's")
     parser.add_argument("--run", help="a run that reads text, for `serving` and for `transcription`'s emotions")
-    parser.add_argument("--parts", nargs="*", help="just these of `transcription`'s measures")
+    parser.add_argument("--part", action="append", dest="parts", help="just this one of `transcription`'s measures")
     options = parser.parse_args()
     options.speech = options.speech or options.data.parent
     if unknown := set(options.names) - set(NAMES):

@@ -5,5 +5,5 @@ COPY --chown=1000:100 pyproject.toml constraints.txt README.md ./
 COPY --chown=1000:100 erc_models erc_models
 COPY --chown=1000:100 platform platform
 COPY --chown=1000:100 jobs jobs
-RUN pip install --no-cache-dir --constraint constraints.txt '.[dlib]' \
-    && pip install --no-cache-dir --constraint constraints.txt --no-deps retinaface-pytorch
+RUN pip install --no-cache-dir --constraint constraints.txt '.[dlib,llm,serve,transcribe]' \
+    && pip install --no-cache-dir --constraint constraints.txt --no-deps resemblyzer retinaface-pytorch

@@ -31,8 +31,8 @@ setup_commands:
   - >-
     echo 'export ERC_DATA=/shared/MELD.Raw ERC_STORE=/shared/erc-store ERC_OUT=/shared/results'
     > ~/erc-platform/environment
-  - cd ~/erc-platform && python3.11 -m venv .venv && .venv/bin/pip install --constraint constraints.txt '.[dlib]'
-  - cd ~/erc-platform && .venv/bin/pip install --constraint constraints.txt --no-deps retinaface-pytorch
+  - cd ~/erc-platform && python3.11 -m venv .venv && .venv/bin/pip install --constraint constraints.txt '.[dlib,llm,serve,transcribe]'
+  - cd ~/erc-platform && .venv/bin/pip install --constraint constraints.txt --no-deps resemblyzer retinaface-pytorch
   # `ray down` and `ray exec` look for the command on the PATH of a login shell.
   - grep -qs erc-platform ~/.bashrc || echo 'export PATH=~/erc-platform/.venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []

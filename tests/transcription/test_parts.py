@@ -137,7 +137,7 @@ def test_a_speaker_on_each_channel_is_told_from_stereo(echo, expected, tmp_path)
 
 
 def test_the_speaker_encoder_gives_resemblyzers_embedding(shared, monkeypatch):
-    monkeypatch.setitem(sys.modules, "webrtcvad", SimpleNamespace())  # It no longer imports, and is not used here.
+    monkeypatch.setitem(sys.modules, "webrtcvad", SimpleNamespace())  # It needs a compiler, and is not used here.
     import resemblyzer
 
     samples = Sound(str(shared / "data" / "recordings" / "call.flac"), "", 30).read(22, 23.5)

@@ -20,7 +20,7 @@ from erc_platform.corpora.transcripts.speakers import Turn
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Location, located
 from erc_platform.io.media import Unreadable, duration
-from erc_platform.transcription.transcriber import is_installed
+from erc_platform.transcription.transcriber import INSTALL, is_installed
 from erc_platform.transcription.transcript import Transcript
 
 
@@ -107,7 +107,7 @@ def without_transcript(path: Location, seconds: float, reads_text: bool) -> Mani
     """For a run that reads no text, a short recording is one utterance."""
     if is_installed() and (reads_text or seconds > LONG_SECONDS):
         return Untranscribed(path)
-    remedy = "To have it transcribed, run pip install '.[transcribe]' in erc-platform's folder."
+    remedy = f"It can also be transcribed. {INSTALL}"
     if reads_text:
         raise UserError(
             f"{path} has no {path.stem}.vtt or {path.stem}.srt beside it, and the run reads text. "

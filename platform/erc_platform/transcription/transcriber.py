@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 VERSION = 1
 """Raise it whenever the same settings would give another transcript."""
 WHISPER, VOICE_MODEL = "openai/whisper-small", "package:resemblyzer/pretrained.pt"
+INSTALL = "In erc-platform's folder, run: pip install '.[transcribe]' && pip install --no-deps resemblyzer==0.1.4"
 BATCH = 4
 LONGEST_HOURS = 24
 SAMPLE_SECONDS = (1, 120)
@@ -38,7 +39,7 @@ SAMPLE_SECONDS = (1, 120)
 
 
 def is_installed() -> bool:
-    return bool(find_spec("faster_whisper"))
+    return bool(find_spec("faster_whisper") and find_spec("resemblyzer"))
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Method:
     @classmethod
     def of(cls, settings: Settings) -> Method:
         if not is_installed():
-            raise UserError("Transcribing needs an extra. In erc-platform's folder, run: pip install '.[transcribe]'")
+            raise UserError(f"Transcribing needs two more packages. {INSTALL}")
         (voice_model,) = locate({"The speaker encoder": VOICE_MODEL}, replaceable=False).values()
         (whisper,) = locate({"--whisper": settings.model}).values()
         return cls(whisper, voice_model, None, not settings.mix_channels).told(settings.language, settings.speakers)

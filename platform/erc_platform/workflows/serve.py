@@ -14,7 +14,7 @@ from erc_platform.predict.labelling import Labelling
 from erc_platform.recipe import Compute
 from erc_platform.serving.labeller import Labeller
 from erc_platform.serving.schema import Limits
-from erc_platform.transcription.transcriber import Method, Settings, Transcriber, is_installed
+from erc_platform.transcription.transcriber import INSTALL, Method, Settings, Transcriber, is_installed
 from erc_platform.workflows.checks import capacity
 from erc_platform.workflows.launch import has_cluster
 
@@ -40,7 +40,7 @@ def serve(
     with closing(_listening(host, port)) as listener:
         method = Method.of(Settings.of(whisper, None, None, None, False)) if is_installed() else None
         if not method:
-            progress.note("Recordings cannot be transcribed. For that, run pip install '.[transcribe]' and restart.")
+            progress.note(f"Recordings cannot be transcribed without two more packages. {INSTALL}")
         from erc_platform.distributed.probes import require_visible
         from erc_platform.distributed.serve import Replicas
 
