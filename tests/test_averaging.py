@@ -69,5 +69,5 @@ def test_folds_are_averaged_on_another_corpus_and_never_on_their_own(labels, on_
     np.testing.assert_allclose(values[0], sum(values[1:]) / 3, atol=1e-5)
     assert erc("evaluate", folder, "--data", other, *column, "--average").exit_code == 0
     leaking = erc("evaluate", folder, "--data", voices, *column, "--average")
-    assert leaking.exit_code == 2 and "were used to train the average of 3 runs" in leaking.stderr
+    assert leaking.exit_code == 2 and f"the average of 3 runs in {folder} was trained on all" in leaking.stderr
     assert "Folds cannot be averaged" in refusal("report", folder, "--average", "--out", tmp_path / "r.md")

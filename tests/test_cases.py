@@ -13,7 +13,7 @@ from erc_platform.extractors import ComParE, Faces
 from erc_platform.extractors.video.faces import decode_crop
 from erc_platform.features.extraction import LoadedExtractor
 from erc_platform.features.spec import FeatureSpec
-from erc_platform.predict.inputs import read_input
+from erc_platform.predict.inputs import Reading, read_input
 
 CASES = sorted(path.parent.name for path in ROOT.parent.glob("shared/cases/*/expected.json"))
 
@@ -45,7 +45,7 @@ def test_a_case_gives_its_expected_values(shared, measure, name):
     case = json.loads((folder / "expected.json").read_bytes())
     if case["kind"] == "predict":
         for turn, expected in zip(
-            read_input(folder / case["input"], Targets(()), True, None, None, {}, None), case["turns"], strict=True
+            read_input(folder / case["input"], Targets(()), True, Reading()), case["turns"], strict=True
         ):
             assert {key: getattr(turn, key) for key in expected} == pytest.approx(expected, abs=0.02)
         return

@@ -188,7 +188,7 @@ def test_the_version_the_recipes_and_a_whole_line_on_each_command():
     listed = erc("recipes").stdout
     assert all(re.search(rf"^ {name} +\S", listed, re.MULTILINE) for name in ("ssean", "best-small", "m2er-table4"))
     lines = run(*ERC, "--help", env={"COLUMNS": "80"}).partition("Commands:\n")[2].splitlines()
-    assert len(lines) == 15 and all(line.endswith(".") and not line.endswith("...") for line in lines)
+    assert len(lines) == 17 and all(line.endswith(".") and not line.endswith("...") for line in lines)
 
 
 def test_a_small_job_trains_without_importing_ray_and_logs_few_lines(corpus, recipe_file, filled_store):

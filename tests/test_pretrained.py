@@ -97,7 +97,12 @@ def test_a_worker_tries_a_failed_download_again_and_then_names_itself(server, tm
 def test_the_built_in_hub_models_are_pinned_but_for_those_that_were_never_fetched():
     names = {name for recipe in BUILT_IN for e in load_recipe(recipe).features.values() for name in e.models().values()}
     unpinned = {hub["repo"] for name in names if (hub := HUB_ID.fullmatch(name))} - set(REVISIONS)
-    assert unpinned == {"mismayil/comet-bart-ai2", "opencv/face_recognition_sface", "yakhyo/uniface-weights"}
+    assert unpinned == {
+        "Qwen/Qwen3-8B",
+        "mismayil/comet-bart-ai2",
+        "opencv/face_recognition_sface",
+        "yakhyo/uniface-weights",
+    }
 
 
 def test_a_later_upload_does_not_replace_a_pinned_model(models, tmp_path, monkeypatch):

@@ -107,4 +107,4 @@ def test_a_wrong_or_missing_mlflow_is_found_before_training(recipe_file, corpus,
         "--mlflow nothing://b: " in (line := refusal(*command)) and "secret" not in line and not Path("runs").exists()
     )
     monkeypatch.setitem(sys.modules, "mlflow", None)
-    assert "erc-platform[mlflow]" in refusal(*command)
+    assert ".[mlflow]" in refusal(*command)

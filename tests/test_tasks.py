@@ -22,7 +22,7 @@ MODELS = {
     "ridge": [],
     "m2er": ["model={kind: m2er, hidden_size: 16}", *SLOWLY],
     "ssean": ["model={kind: ssean, hidden_size: 16, audio_size: 16, emotion_size: 16}", *SLOWLY],
-    "fusion": ["model={kind: ensemble, hidden_size: 16, cross_fit: 2}", *SLOWLY],
+    "fusion": ["model={kind: ensemble, hidden_size: 16}", *SLOWLY],
 }
 
 
@@ -60,6 +60,15 @@ def test_several_labels_are_learnt_and_scored_as_scikit_learn_does(runs, model):
     assert names == ["angry", "calm", "glad", "loud"] and predicted.sum(axis=1).max() > 1
     assert run.metrics["test"]["weighted_f1"] == pytest.approx(f1_score(truth, predicted, average="weighted"))
     assert run.metrics["test"]["weighted_f1"] > 0.75
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_cross_fitted_fusion_learns_them_too(on_voices, task, tmp_path):
+    assert (
+        erc("train", *on_voices, *TASKS[task], *MODELS["fusion"], "model.cross_fit=2", "--out", tmp_path).exit_code == 0
+    )
+    run = Run.load(tmp_path)
+    assert run.metrics["test"][run.metric] > 0.75
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -13,7 +13,7 @@ from erc_platform.runs import Run
 pytestmark = pytest.mark.cluster
 LISTED = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 6, "GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
 AS_ON_A_CLUSTER = (
-    "from erc_platform.workflows import launch; launch._has_cluster = lambda: True;"
+    "from erc_platform.workflows import launch; launch.has_cluster = lambda: True;"
     "from erc_platform.cli import app; app()"
 )
 """So that fine-tuning goes to Ray Train, whose worker has the pretend GPU."""

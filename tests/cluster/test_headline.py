@@ -235,9 +235,8 @@ def test_killing_one_of_two_training_workers_changes_no_weight(site, job, overri
 
 def test_m2er_trains_and_is_tuned_and_all_of_it_is_reported(site, job, overrides, ssean, data):
     output = job("m2er", "jobs/train.py", "m2er", overrides["m2er"])
-    output += job(
-        "a sweep of m2er", "jobs/tune.py", "m2er", "--trials", 4, "--seeds", 2, "train.epochs=6", overrides["m2er"]
-    )
+    sweeping = ["--trials", 4, "--seeds", 2, "train.epochs=6", "search.finalists=1"]
+    output += job("a sweep of m2er", "jobs/tune.py", "m2er", *sweeping, overrides["m2er"])
     assert "Extracting" not in output
     m2er, sweep = (next(site.folder.glob(f"results/{kind}/m2er-*")) for kind in ("runs", "sweeps"))
     for run in (ssean, Run.load(m2er)):

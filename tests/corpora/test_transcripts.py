@@ -6,7 +6,7 @@ import tiny
 from erc_platform.corpora.targets import Targets
 from erc_platform.corpora.transcripts import find_subtitles, read_transcript
 from erc_platform.errors import UserError
-from erc_platform.predict.inputs import read_input
+from erc_platform.predict.inputs import Reading, read_input
 
 WEBVTT = """WEBVTT - a title
 
@@ -90,9 +90,10 @@ def test_another_recordings_subtitles_are_never_taken(tmp_path, name):
         (tmp_path / own).unlink()
 
 
-def test_a_run_that_reads_text_names_the_subtitles_that_a_recording_lacks(tmp_path):
-    with pytest.raises(UserError, match=r"has no ep1\.vtt or ep1\.srt"):
-        read_input(tiny.write_tone(tmp_path / "ep1.wav", 300, 0.1), Targets(()), True, None, None, {}, None)
+def test_a_run_that_reads_text_names_the_subtitles_that_a_recording_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr("erc_platform.predict.inputs.is_installed", lambda: False)
+    with pytest.raises(UserError, match=r"has no ep1\.vtt or ep1\.srt.*\[transcribe\]"):
+        read_input(tiny.write_tone(tmp_path / "ep1.wav", 300, 0.1), Targets(()), True, Reading())
 
 
 def srt(*cues):

@@ -87,7 +87,7 @@ def test_a_run_is_the_same_in_this_process_on_ray_train_and_beside_other_seeds(d
     settings = [*data, *tiny.M2ER, "compute.threads=1", "--out"]
     erc("train", *settings, tmp_path / "here")
     with monkeypatch.context() as patch:
-        patch.setattr(launch, "_has_cluster", lambda: True)
+        patch.setattr(launch, "has_cluster", lambda: True)
         erc("train", *settings, tmp_path / "ray")
     result = erc("train", *data, "--out", tmp_path, "--seeds", 2, *tiny.M2ER)
     assert "(up to 2 on cpu)" in result.stderr

@@ -49,7 +49,9 @@ def test_every_setting_recomputes_its_feature_and_those_downstream(work, recipe_
     if get_origin(annotation) is Literal:
         other = next(option for option in get_args(annotation) if option not in (value, "allenai"))
     elif value is None:
-        other = {"context": "dialogue", "pooling": "first", "threshold": 0.4, "min_cosine": 0.2, "layers": [1]}[name]
+        other = {"context": "dialogue", "pooling": "first", "threshold": 0.4, "min_cosine": 0.2, "layers": [1]}.get(
+            name, 1
+        )
     else:
         other = value + 1 if isinstance(value, int) else value / 2
     # Planning only hashes a model, so any file will do for the detector.

@@ -22,7 +22,7 @@ RAISED = dict.fromkeys(("text", "faces"), 2) | dict.fromkeys(
     ("tokens", "elmo", "commonsense", "knowledge", "compare", "spectrogram", "speaker_faces"), 1
 )
 """The kinds that have a newer version, with the one that 0.1.0 had."""
-LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine": None} | {
+LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine": None, "Text.queries": None} | {
     f"{kind}.max_windows": 20
     for kind in ("Text", "Knowledge", "Elmo", "Commonsense", "ComParE", "Spectrogram", "Speech", "Faces")
 }
@@ -89,7 +89,7 @@ def test_a_later_setting_of_a_search_or_its_ranges_is_left_out_too():
     search = load_recipe("m2er").search
     space = search.space | {"train.focal_gamma": with_later_setting(search.space["train.focal_gamma"], 7)}
     later = with_later_setting(search, 7).model_copy(update={"space": space})
-    assert hashed_settings(later) == search.model_dump(mode="json", exclude={"trials", "seeds"})
+    assert hashed_settings(later) == search.model_dump(mode="json", exclude={"trials", "seeds", "finalists"})
 
 
 def test_every_built_in_kind_lists_the_settings_that_it_was_released_with():

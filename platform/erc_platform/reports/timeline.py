@@ -51,7 +51,7 @@ def said(row: Mapping[str, Any], targets: Targets) -> str:
     if targets.task == "continuous":
         return ", ".join(f"{name} {row[f'predicted_{name}']:.2f}" for name in targets.names)
     shares = {name: row[f"p_{name}"] for name in targets.names if name in targets.names_in(row["predicted"])}
-    return "; ".join(f"{n}{'?' * (p < UNSURE)} {int(100 * p)}%" for n, p in shares.items()) or row["predicted"]
+    return "; ".join(f"{n}{'?' if p < UNSURE else ','} {int(100 * p)}%" for n, p in shares.items()) or row["predicted"]
 
 
 def credits(runs: Sequence[Run], transcribed_by: str | None) -> str:

@@ -129,7 +129,7 @@ def _without_seen(predictor: Predictor, chosen: Manifest) -> tuple[Manifest, lis
     kept = tuple(dialogue for dialogue in chosen.dialogues if dialogue[0].dialogue_id not in seen)
     if seen and not kept:
         raise UserError(
-            f"All these dialogues of {chosen.source} were used to train {predictor.title}. Give another corpus."
+            f"{predictor.title} was trained on all these dialogues of {chosen.source}. Give another corpus."
         )
     return replace(chosen, dialogues=kept), [f"without {len(seen):,} dialogues that it was trained on"] * bool(seen)
 

@@ -105,7 +105,7 @@ def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
     from erc_platform.training.encoder_models import write_weights
 
     progress.note(f"To use {job.base.name} frozen, and not fine-tune it, set finetune=null.")
-    title = f"Fine-tuning {job.base.name} for features.{job.feature}, with context={job.context}"
+    title = f"Fine-tuning {job.base.name} for features.{job.feature}, by {job.context}"
     name, files = f"finetune-{job.folder}", [str(job.base.path)] * job.base.is_named_by_path
     weights, history = train_one(title, partial(EncoderTrainer, job), job.settings.epochs, store, name, compute, files)
     with tempfile.TemporaryDirectory() as folder:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from itertools import islice
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -33,7 +34,7 @@ ERRORS: dict[str, type[Exception]] = {error.__name__: error for error in (Absent
 _limits: list[float] = []
 """Of the `isolating` blocks that are open, in any thread."""
 _idle: list[tuple[object, subprocess.Popen]] = []
-"""Helpers, with the folder and the environment that they started in. Each ends when this process does."""
+"""Helpers, with the process, the folder and the settings that they started in. Each ends when this process does."""
 _lock = Lock()
 _blocks = 0
 
@@ -127,8 +128,8 @@ def _guarded(call: Callable[..., Any], path: str, *arguments: Any) -> Any:
 @contextmanager
 def _helper() -> Iterator[subprocess.Popen]:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    environment.pop("PYTEST_CURRENT_TEST", None)
-    surroundings, helper = (os.getpid(), os.path.abspath(""), environment), None  # noqa: PTH100
+    settings = {name: value for name, value in environment.items() if name.startswith(("AWS_", "HOME", "PYTHON"))}
+    surroundings, helper = (os.getpid(), Path.cwd(), settings), None
     with _lock:
         while _idle and not helper:
             own, helper = _idle.pop()

@@ -28,7 +28,7 @@ OVERRIDES = [
     "finetune=null",
     "train.epochs=8",
     "train.batch_size=3",
-    "search={trials: 6, seeds: 1}",
+    "search={trials: 6, seeds: 1, finalists: 1}",
 ]
 CAVEAT = (
     "These scores mean nothing: the corpus is a few dozen model-written lines, with cartoons for faces and tones for "
