@@ -1,12 +1,15 @@
 """`erc predict` on several inputs, and on files that harm the decoder."""
 
 import shutil
+from dataclasses import replace
 
+import cv2
 import pandas as pd
 import pytest
 import tiny
 from support import ROOT, erc, refusal
 
+import erc_platform
 from erc_platform.corpora.fake import write_acted_clip
 from erc_platform.corpora.transcripts import read_transcript
 
@@ -82,6 +85,17 @@ def test_a_clip_that_harms_the_decoder_is_masked_in_a_table_and_listed_by_prepar
     assert "unreadable clip (masked)" in erc("prepare", "csv", table, "--out", tmp_path / "in.parquet").stdout
 
 
+def test_the_contact_sheet_goes_on_past_such_a_clip(recipe_file, manifest, filled_store, faults, tmp_path):
+    (first, *rest), *others = manifest.dialogues
+    sheets = []
+    for name in ("good.mp4", "crash.mp4"):  # The store knows the clip by its bytes, so only the sheet decodes it.
+        renamed = replace(first, video_path=str(shutil.copy(first.video_path, tmp_path / name)))
+        corpus = replace(manifest, dialogues=((renamed, *rest), *others))
+        erc_platform.faces(recipe_file, corpus, tmp_path / "sheet.png", store=filled_store.uri, split="train")
+        sheets.append(cv2.imread(str(tmp_path / "sheet.png")))
+    assert 0 < (sheets[0] != sheets[1]).mean() < 1 / 18
+
+
 def test_wrong_batches_are_refused_before_any_work(run, calls, tmp_path):
     (tmp_path / "empty").mkdir()
     assert "holds no recording, transcript or table" in refusal("predict", run, tmp_path / "empty")
@@ -93,7 +107,7 @@ def test_wrong_batches_are_refused_before_any_work(run, calls, tmp_path):
     assert "no start and end" in refusal("predict", run, tmp_path / "in.csv", "--out", tmp_path / "in.vtt")
 
 
-@pytest.mark.ray
+@pytest.mark.cluster
 def test_a_cluster_gives_the_same_rows(run, calls, cluster, tmp_path, monkeypatch):
     assert erc("predict", run, calls, "--out", tmp_path / "here.parquet").exit_code == 0
     monkeypatch.setattr("erc_platform.workflows.predict.has_cluster", lambda: True)

@@ -53,6 +53,15 @@ def test_a_batch_answers_each_request_as_if_it_were_alone(run):
         assert_same(answer, predicted(predictor, request))
 
 
+def test_a_request_that_breaks_the_model_fails_alone(run, monkeypatch):
+    labeller, predict = Labeller(Predictor.load(run, "cpu"), None, Limits()), Predictor.predict
+    monkeypatch.setattr(
+        Predictor, "predict", lambda self, rows: 1 / all(u.text != "no" for u in rows) and predict(self, rows)
+    )
+    good, bad = labeller.label_texts([[{"speaker": "A", "text": text}] for text in ("yes", "no")])
+    assert (good[0]["text"], bad.status) == ("yes", 500)
+
+
 class Waiting:
     """A back end that answers when it is told to."""
 
@@ -163,6 +172,13 @@ def recording(shared):
 @pytest.mark.ray
 @pytest.mark.download
 class TestOnRayServe:
+    def test_every_process_listens_on_loopback_alone(self, server):
+        processes = [server[1], *server[1].children(recursive=True)]
+        hosts = {
+            each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"
+        }
+        assert hosts and {host.removeprefix("::ffff:") for host in hosts} <= {"127.0.0.1", "::1"}
+
     def test_a_recording_gets_the_rows_of_predict_and_is_deleted(self, server, run, recording, tmp_path):
         client, _, temporary = server
         options = ["--whisper", WHISPER, "--store", tmp_path, "--out", tmp_path / "rows.parquet"]

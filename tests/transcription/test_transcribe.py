@@ -143,7 +143,7 @@ def test_predict_transcribes_says_so_and_takes_an_rttms_speakers(
     assert set(found.speaker) == {"Ann"} and " ".join(found.text) == " ".join(expected.text)
 
 
-@pytest.mark.ray
+@pytest.mark.cluster
 def test_many_recordings_run_on_ray_and_a_rerun_hears_none(talk, deaf, cluster, tmp_path):
     files, settings = [turn.file for turn in talk[1][:3]], {"whisper": WHISPER, "store": tmp_path, "progress": False}
     found = erc_platform.transcribe(files, **settings).to_pandas()

@@ -32,11 +32,23 @@ LOST = (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError)
 QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 
+def _keep_grpc_on_loopback() -> None:
+    """After its constructor, each replica opens a gRPC port on every interface. Serve has no setting for that.
+
+    Requests come as Ray's own actor calls, so the port is never used.
+    """
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, "127.0.0.1:0")
+
+
 class Replica:
     """Text and recordings have a thread each, so that a long recording holds up no text."""
 
     def __init__(self, shipped: bytes, pool: Pool) -> None:
         keep_freed_memory()
+        _keep_grpc_on_loopback()
         self.texts, self.recordings = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self.failure: UserError | None = None
         try:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from fastapi import FastAPI, Request
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
+from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 
 from erc_platform.reports.page import render
@@ -38,6 +39,7 @@ def build_app(backend: Backend, limits: Limits, token: str | None) -> FastAPI:
     first_page = render("serve.html", title="Emotions in a recording", limits=limits, needs_token=bool(token))
     app.add_middleware(Guard, token=token, limits=limits, first_page=first_page)
     app.add_exception_handler(Refusal, lambda request, refusal: refused(refusal))
+    app.add_exception_handler(ClientDisconnect, lambda request, error: Response(status_code=400))
 
     def require_ready() -> None:
         if not backend.is_ready:

@@ -41,10 +41,12 @@ class Labeller:
         manifests = [each for each in read if isinstance(each, Manifest)]
         try:
             tables = iter(self.predictor.predict_each(manifests))
-        except UserError as error:
-            if len(requests) == 1:
+        except Exception as error:
+            if len(requests) > 1:
+                return [self.label_texts([request])[0] for request in requests]
+            if isinstance(error, UserError):
                 return [Refusal(422, str(error))]
-            return [self.label_texts([request])[0] for request in requests]
+            return [Refusal(500, f"Labelling failed: {type(error).__name__}: {error}")]
         return [next(tables).to_pylist() if isinstance(each, Manifest) else each for each in read]
 
     def _read(self, utterances: list[Row]) -> Manifest | Refusal:

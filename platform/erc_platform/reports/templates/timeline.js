@@ -156,7 +156,7 @@ function filter() {
 }
 
 function drawShares() {
-  const heading = (label, place) => element("th", {}, coloured("swatch", place), label.name);
+  const heading = ({ name, colour }) => element("th", { style: `border-bottom: 3px solid ${colour}` }, name);
   const rows = speakers.map((speaker) => {
     const turns = dialogue.turns.filter((turn) => turn.speaker === speaker);
     return element("tr", {}, element("th", {}, nameOf(speaker)), element("td", {}, turns.length), ...data.labels.map(({ colour }, label) => {
