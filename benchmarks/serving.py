@@ -78,6 +78,7 @@ def run(options: Namespace, folder: Path) -> None:
     commands = {
         "plain FastAPI": [sys.executable, "-c", code, options.run],
         "erc serve": [*ERC, "serve", options.run, "--port"],
+        "erc serve --replicas 1": [*ERC, "serve", options.run, "--replicas", "1", "--port"],
     }
     found = {}
     for name, command in commands.items():
@@ -100,10 +101,10 @@ def run(options: Namespace, folder: Path) -> None:
     ]
     header = ["", "requests a second", "x plain", "median, ms", "95th percentile, ms"]
     console.table(f"{REQUESTS} requests of {TURNS} utterance from {CLIENTS} clients, on {CORES} cores", header, table)
-    first, second = (
+    first, *others = (
         np.array([[v for key, v in row.items() if key.startswith("p_")] for answer in answers for row in answer])
         for *_, answers in found.values()
     )
-    console.say(f"The largest difference between their probabilities is {abs(first - second).max():.1e}.")
-    if abs(first - second).max() > 0.02:
-        raise SystemExit("The two servers' answers differ.")
+    console.say(f"The largest difference between their probabilities is {(gap := abs(first - others).max()):.1e}.")
+    if gap > 0.02:
+        raise SystemExit("The servers' answers differ.")

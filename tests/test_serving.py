@@ -5,6 +5,7 @@ import random
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx2 as httpx
 import pandas as pd
@@ -218,7 +219,7 @@ class TestOnRayServe:
 
     def test_no_answer_is_wrong_or_lost_when_the_replica_is_killed_under_load(self, server, run):
         client, process, temporary = server
-        (replica,) = (
+        replica, *_ = (
             child for child in process.children(recursive=True) if "ServeReplica" in " ".join(child.cmdline())
         )
         (abandoned := temporary / f"erc-upload-{replica.pid}-left").mkdir()
@@ -233,4 +234,5 @@ class TestOnRayServe:
             answers = list(clients.map(ask, range(200)))
         for seed, answer in enumerate(answers):
             assert_same(answer.json()["utterances"], predicted(predictor, conversation(seed)))
-        assert not replica.is_running() and not abandoned.exists()
+        wait_until(lambda: not abandoned.exists(), SimpleNamespace(poll=lambda: None), temporary.parent / "log")
+        assert not replica.is_running()

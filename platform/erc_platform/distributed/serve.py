@@ -25,7 +25,8 @@ from erc_platform.process_state import set_log_level
 from erc_platform.serving.labeller import Labeller
 from erc_platform.serving.schema import Event, Refusal, Row, Upload
 
-Start = Callable[[str, int], Labeller]
+Start = Callable[[str], Labeller]
+"""It is given the device."""
 BATCH, BATCH_WAIT_SECONDS = 32, 0.003
 ATTEMPTS, TEXT_SECONDS = 3, 300
 LOST = (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError)
@@ -53,7 +54,7 @@ class Replica:
         self.failure: UserError | None = None
         try:
             start = ray.cloudpickle.loads(shipped)
-            self.labeller: Labeller = start(claim_device(pool.gpus), max(pool.cpus, 1))
+            self.labeller: Labeller = start(claim_device(pool.gpus))
         except UserError as error:
             self.failure = error
 

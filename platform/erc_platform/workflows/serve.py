@@ -10,6 +10,7 @@ from importlib.util import find_spec
 
 from erc_platform import progress
 from erc_platform.errors import UserError
+from erc_platform.hardware.gpu import local_threads
 from erc_platform.predict.labelling import Labelling
 from erc_platform.recipe import Compute
 from erc_platform.serving.labeller import Labeller
@@ -19,6 +20,8 @@ from erc_platform.workflows.checks import capacity
 from erc_platform.workflows.launch import has_cluster
 
 MOST_REPLICAS = 64
+LOCAL_REPLICAS = 2
+"""The threads of a single one would wait for each other whenever the HTTP server takes a core."""
 
 
 def serve(
@@ -44,20 +47,24 @@ def serve(
         from erc_platform.distributed.probes import require_visible
         from erc_platform.distributed.serve import Replicas
 
-        most = replicas or (MOST_REPLICAS if has_cluster() else 1)
+        most = replicas or (MOST_REPLICAS if has_cluster() else LOCAL_REPLICAS)
         pool = capacity(Compute()).actors(True, predictor.weight_bytes() + (method.whisper.size if method else 0), most)
         if replicas and pool.size < replicas:
             raise UserError(f"--replicas is {replicas}, and there are CPUs and memory for {pool.size}. Ask for fewer.")
         shared, files = labelling.for_nodes()
         require_visible(files, pool.resource)
+        whisper_threads = max(pool.cpus, 1) if has_cluster() else local_threads()
         backend, port = Replicas(), listener.getsockname()[1]
         app = build_app(backend, limits, token or None)
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off", timeout_graceful_shutdown=5))
         thread = progress.start_thread(partial(server.run, [listener]))
         try:
             progress.note("Loading the models")
-            name, start = f"erc-{socket.gethostname()}-{port}", partial(_start, shared, method, limits)
-            with backend.deployed(name, start, pool, fixed=most == replicas or most == 1), suppress(KeyboardInterrupt):
+            name, start = f"erc-{socket.gethostname()}-{port}", partial(_start, shared, method, limits, whisper_threads)
+            with (
+                backend.deployed(name, start, pool, fixed=bool(replicas) or not has_cluster()),
+                suppress(KeyboardInterrupt),
+            ):
                 progress.note(f"Serving {predictor.title} at http://{f'[{host}]' if ':' in host else host}:{port}")
                 thread.join()
         finally:
@@ -74,5 +81,5 @@ def _listening(host: str, port: int) -> socket.socket:
         ) from error
 
 
-def _start(labelling: Labelling, method: Method | None, limits: Limits, device: str, threads: int) -> Labeller:
+def _start(labelling: Labelling, method: Method | None, limits: Limits, threads: int, device: str) -> Labeller:
     return Labeller(labelling.predictor(device), Transcriber(method, threads) if method else None, limits)

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from erc_platform.corpora.targets import NONE_APPLIES, SEPARATOR
 from erc_platform.errors import UserError
@@ -14,6 +15,7 @@ from erc_platform.io.locations import Location
 HEADER_SEARCH_ROWS = 20
 
 
+@lru_cache(1 << 12)
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
