@@ -175,8 +175,9 @@ def emotions(options: Namespace, folder: Path) -> None:
     by_name = {name: [turn for turn in truth if turn.file.name == name] for name in found}
     right, total = np.sum([right_seconds(by_name[name], own) for name, own in found.items()], axis=0)
     said = [" ".join(turn.text for turn in by_name[name]) for name in found]
+    agreement = (pd.Series(wanted) == pd.Series(paired)).mean()
     console.say(
-        f"{len(found)} videos, {len(truth)} true turns: the same emotion for {(pd.Series(wanted) == pd.Series(paired)).mean():.1%}, "
+        f"{len(found)} videos, {len(truth)} true turns: the same emotion for {agreement:.1%}, "
         f"where the commonest label is {pd.Series(wanted).value_counts(normalize=True).max():.1%}. "
         f"Word error rate {_error_rate(said, [' '.join(own.text) for own in found.values()]):.1f}%, "
         f"and {right / total:.1%} of the speech to the right speaker."
