@@ -119,7 +119,7 @@ def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs ERC_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 8000,
     replicas: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="[default: 1, or on a cluster as many as the load needs]")
+        int | None, typer.Option(min=1, metavar="N", help="[default: 2, or on a cluster as many as the load needs]")
     ] = None,
     max_megabytes: Annotated[int, typer.Option(min=1, metavar="N", help="Of an upload.")] = 200,
     max_minutes: Annotated[int, typer.Option(min=1, metavar="N", help="Of a recording.")] = 120,

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from erc_models.config import MODALITIES
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.errors import UserError
@@ -43,7 +44,7 @@ class RunFeatures:
         """By feature, what computes it for this input, or the row that all its turns get."""
         lacking = self._lacking(manifest)
         if lacking.keys() >= self._shapes.keys():
-            read = " or ".join(self.graph.reads(("text", *MEDIA)))
+            read = " or ".join(self.graph.reads(MODALITIES))
             raise UserError(f"{manifest.source} has no {read}, and {self.run.output} reads nothing else.")
         self._use_vectors(vectors)
         loaded = {name: self.load(name) for name in self._extractors if name not in lacking}

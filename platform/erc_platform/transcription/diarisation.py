@@ -110,10 +110,10 @@ def _best_path(scores: np.ndarray, continues: np.ndarray) -> np.ndarray:
 
 def names(vectors: np.ndarray, seconds: np.ndarray, labels: np.ndarray, samples: Mapping[str, np.ndarray]) -> list[str]:
     """By label. A sample names at most one speaker, and only one that it is like."""
-    from scipy.optimize import linear_sum_assignment
-
     found = [f"Speaker {label + 1}" for label in range(labels.max() + 1)]
     if samples:
+        from scipy.optimize import linear_sum_assignment
+
         centres = ((labels[:, None] == np.arange(len(found))) * seconds[:, None]).T @ vectors
         cosines = centres @ np.stack(list(samples.values())).T / np.linalg.norm(centres, axis=1)[:, None].clip(1e-9)
         for label, sample in zip(*linear_sum_assignment((cosines - SAME_PERSON).clip(0), maximize=True), strict=True):

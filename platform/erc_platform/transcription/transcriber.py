@@ -142,11 +142,11 @@ class Transcriber:
         return self.encoder([np.concatenate(stretches)])[0]
 
 
-def opened_recording(path: str, formats: str | None = None) -> Layout:
+def opened_recording(path: str) -> Layout:
     if not located(path).is_file():
         raise UserError(f"{path} is not a file (from {Path.cwd()}). Give a recording, or a folder of them.")
     with _explained(path):
-        if not (found := layout(path, formats)).channels:
+        if not (found := layout(path)).channels:
             raise Unreadable("it has no sound track")
     if found.seconds > LONGEST_HOURS * 3600:
         raise UserError(f"{path} lasts {found.seconds / 3600:.0f} hours, and the limit is {LONGEST_HOURS}. Cut it up.")

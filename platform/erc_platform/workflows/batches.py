@@ -90,8 +90,8 @@ def check_outputs(
             raise UserError(f"{option} is {out}, but it must be a file that ends in {listed}.")
         check_folder(out.parent, option)
         for file in [out, *(own_file(out, name) for name in (names if suffix in one_each else ()))]:
-            same = (p for p in inputs if file.exists() and isinstance(p, Path) and p.exists() and p.samefile(file.path))
-            if source := next(same, None):
+            same = (p for p in inputs if isinstance(p, Path) and p.exists() and p.samefile(file.path))
+            if file.exists() and (source := next(same, None)):
                 raise UserError(f"{option} is the input, {source}, which would be replaced. Choose another {option}.")
             require_replaceable(file)
         if suffix in one_each:

@@ -68,11 +68,11 @@ def predict(
     predictor = labelling.predictor()
     with isolating(predictor.run.recipe.compute.stall_seconds):
         manifests, heard_by = _read(predictor, paths, reading, settings, store, failures)
-        for path, manifest in list(manifests.items()):
+        for path, manifest in manifests.items():
             with failures.of(path):
-                require_times(outs, manifests.pop(path))
-                manifests[path] = manifest
-        tables = _label(labelling, predictor, manifests, failures)
+                require_times(outs, manifest)
+        usable = {path: manifest for path, manifest in manifests.items() if str(path) not in failures.causes}
+        tables = _label(labelling, predictor, usable, failures)
 
     labelled = [Labelled(p, names[p], manifests[p], tables[p], heard_by.get(p)) for p in paths if p in tables]
     table = pa.concat_tables([each.in_batch() if several else each.table for each in labelled])

@@ -93,8 +93,7 @@ def _decode(path: str, fields: list, tracks: Sequence[str], max_seconds: float, 
     segment = Segment(path, *fields)
     with suppress(Absent, Unreadable):
         for frame in islice(frames.read_video(segment, max_seconds), most_frames) if "video" in tracks else ():
-            if not frame.number:
-                frame.picture()
+            frame.picture()
     with suppress(Absent, Unreadable):
         if "audio" in tracks:
             sound.read_audio(segment, max_seconds)
