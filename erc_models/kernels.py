@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+ONEDNN_BEATS_MKL = HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
+"""In fp32 matrix products. MKL, torch's default, uses no AVX-512 on AMD's cores, and is a sixth faster with AVX2."""
 LARGE_PRODUCT = 10**8
 """Multiplications. oneDNN compiles a kernel for each shape, which a smaller product would not repay."""
 LEVELS = 2**16
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """torch's default, MKL, has half of oneDNN's speed on AMD's cores."""
-    if HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) >= LARGE_PRODUCT:
+    if ONEDNN_BEATS_MKL and x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) >= LARGE_PRODUCT:
         return F.linear(x.flatten(0, -2).to_mkldnn(), weight, bias).to_dense().unflatten(0, x.shape[:-1])
     return F.linear(x, weight, bias)
 

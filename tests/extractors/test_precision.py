@@ -1,11 +1,11 @@
 """The quick forms of networks against the plain ones in fp32, on real weights where rounding depends on them."""
 
 import copy
-from collections import OrderedDict
+import json
+from collections import Counter, OrderedDict
 
 import numpy as np
 import pytest
-import timm
 import torch
 from running import cosine, load, values
 from torch import nn
@@ -14,11 +14,14 @@ from transformers import AutoModel, AutoTokenizer
 from erc_models.kernels import HAS_ONEDNN
 from erc_platform.extractors import FaceFrames, Faces, Text
 from erc_platform.extractors.base import Turn
+from erc_platform.extractors.inference import runtime as runtimes
 from erc_platform.extractors.inference.backbones import load_timm
 from erc_platform.extractors.inference.image_encoder import ImageEncoder
-from erc_platform.extractors.inference.int8_vgg import Int8Convolution, quantize
+from erc_platform.extractors.inference.int8_vgg import Int8Convolution
 from erc_platform.extractors.inference.runtime import Runtime, best_precision
+from erc_platform.extractors.inference.winograd import Stack
 from erc_platform.extractors.video.faces import decode_crop
+from erc_platform.features.graph import FeatureGraph
 from erc_platform.io.media import Segment
 from erc_platform.pretrained import locate
 
@@ -45,19 +48,20 @@ def test_only_an_encoders_last_layers_are_in_bf16(models, wanted, halved):
     assert [place for place, kind in enumerate(kinds) if kind == torch.bfloat16] == halved
 
 
-@needs_bf16
-def test_vgg16_keeps_every_pictures_vector_in_any_batch(shared, sample):
+@pytest.mark.parametrize(("precision", "lowest"), [("fp32", 0.999999), pytest.param("int8", 0.9995, marks=needs_bf16)])
+def test_vgg16_keeps_every_pictures_vector_in_any_batch(shared, sample, precision, lowest):
     clip = Segment(str(sample / "dev_splits_complete" / "dia29_utt2.mp4"), "")
     detector = Faces(model=str(shared / "models" / "retinaface_mnet025.onnx"), crop="all", max_crops=8)
     faces = [decode_crop(jpeg, 224) for jpeg in load(detector)([[Turn(video=clip)]])[0].columns["crops"]]
     pictures = np.stack([*faces, faces[0] // 16, faces[1] // 4 + 190, np.zeros_like(faces[0])])
     folder = locate(FaceFrames().models())["model"].path
-    plain, encode = load_timm(folder), ImageEncoder(load_timm(folder), Runtime(precision="bf16"))
-    assert sum(isinstance(layer, Int8Convolution) for layer in encode.backbone.network.modules()) == 10
+    plain, encode = load_timm(folder), ImageEncoder(load_timm(folder), Runtime(precision=precision))
+    kinds = Counter(map(type, encode.backbone.network.modules()))
+    assert (kinds[Stack], kinds[Int8Convolution]) == {"fp32": (1, 0), "int8": (0, 10)}[precision]
     with torch.no_grad():
         expected = plain.network.eval()(torch.tensor((pictures - plain.mean) / plain.std).float().movedim(-1, 1))
     found = list(encode(pictures))
-    assert min(map(cosine, found, expected.numpy())) > 0.9995
+    assert min(map(cosine, found, expected.numpy())) > lowest
     assert cosine(next(encode(pictures[8:9])), found[8]) > 0.99999
 
 
@@ -70,10 +74,36 @@ def test_a_convolution_on_bytes_is_near_the_plain_one(brightest):
     assert (Int8Convolution(layer)(maps) - expected).norm() < 0.015 * expected.norm()
 
 
-def test_other_weights_than_those_measured_are_not_quantized():
-    with torch.device("meta"):
-        quantize(network := timm.create_model("vgg16_bn.tv_in1k"))
-    assert not any(isinstance(layer, Int8Convolution) for layer in network.modules())
+@pytest.mark.parametrize(("architecture", "used"), [("vgg16", "int8"), ("vgg16_bn", "bf16")])
+def test_int8_is_stored_as_int8_and_only_for_the_measured_weights(architecture, used, tmp_path, manifest, store):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "config.json").write_text(
+        json.dumps({"architecture": architecture, "pretrained_cfg": {"tag": "tv_in1k"}})
+    )
+    (folder / "model.safetensors").write_bytes(b"never loaded")
+
+    def planned(precision):
+        graph = FeatureGraph({"faces": Faces(crop="frame"), "frames": FaceFrames(model=str(folder))}, ["frames"])
+        graph.locate_models()
+        return [task.spec for task in graph.plan(manifest.dialogues, store, precision).values()]
+
+    (faces, automatic), (_, asked) = planned(lambda: "int8"), planned("bf16")
+    assert [spec.describe()["precision"] for spec in (faces, automatic, asked)] == ["fp32", used, "bf16"]
+    assert (automatic.folder == asked.folder) == (used == "bf16")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_winograd_computes_what_the_direct_convolutions_do(seed):
+    torch.manual_seed(seed)
+    width, odd = [5, 16, 24][seed % 3], seed == 5
+    layers = [nn.Conv2d(3, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, 32, 3, padding=1), nn.MaxPool2d(2, 2)]
+    layers += [nn.ReLU(), nn.Conv2d(32, 16, 3, padding=1, stride=1 + odd)]
+    network = nn.Sequential(OrderedDict(features=nn.Sequential(*layers))).requires_grad_(False)
+    placed = Runtime().place(copy.deepcopy(network))
+    assert isinstance(placed.features, Stack) != odd
+    for shape in [(2, 3, 17, 13), (1, 3, 3, 50), (3, 3, 32, 32)]:
+        pixels = torch.randn(shape).contiguous(memory_format=torch.channels_last)
+        torch.testing.assert_close(placed(pixels), network(pixels), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -105,10 +135,11 @@ def test_a_placed_network_computes_what_it_did(seed, precision):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_an_untested_torch_runs_on_public_operators(precision, monkeypatch):
     network = nn.Sequential(OrderedDict(features=nn.Sequential(nn.Conv2d(128, 8, 3), nn.ReLU()))).requires_grad_(False)
-    network.pretrained_cfg = {"architecture": "vgg16", "tag": "tv_in1k"}
     expected, runtime = network(maps := torch.rand(2, 128, 6, 6)), Runtime(precision=precision)
     for version in (torch.__version__, "2.15.0"):
-        monkeypatch.setattr(torch, "__version__", version)
+        monkeypatch.setattr(runtimes, "version", lambda package, version=version: version)
+        monkeypatch.setattr(runtimes, "best_precision", lambda device: "bf16")
+        assert runtimes.roughest_precision("cpu") == ("bf16" if version == "2.15.0" else "int8")
         with torch.profiler.profile() as profile:
             placed = runtime.place(copy.deepcopy(network))
             with runtime.inference():

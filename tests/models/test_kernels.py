@@ -9,6 +9,7 @@ from erc_models import kernels
 @pytest.mark.parametrize(("transposed", "biased"), [(False, True), (True, False)])
 def test_a_large_product_has_torchs_values_and_gradients(monkeypatch, shape, transposed, biased):
     monkeypatch.setattr(kernels, "LARGE_PRODUCT", 1)
+    monkeypatch.setattr(kernels, "ONEDNN_BEATS_MKL", kernels.HAS_ONEDNN)
     torch.manual_seed(0)
     leaves = [torch.randn(size, requires_grad=True) for size in (shape, (12, 5) if transposed else (5, 12), (5,))]
     x, weight, *bias = leaves = leaves[: 2 + biased]

@@ -14,7 +14,7 @@ from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.connect import is_embedded
 from erc_platform.distributed.nodes import alive_nodes
 from erc_platform.errors import UserError
-from erc_platform.extractors.inference.runtime import Precision, best_precision
+from erc_platform.extractors.inference.runtime import Precision, roughest_precision
 from erc_platform.hardware.gpu import Gpu, UnusableGpu, inspect_gpu, report_fallback
 from erc_platform.io.locations import file_system
 
@@ -56,7 +56,7 @@ def _cluster_gpu(connection: str, required: bool) -> Gpu | None:
 
 def cpu_precision() -> Precision:
     def ask_for_precision() -> Precision:
-        return best_precision("cpu")
+        return roughest_precision("cpu")
 
     return ask_for_precision() if is_embedded() else _on_a_node("CPU", ask_for_precision)
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, PositiveInt, StringConstraints, model_validator
 
 from erc_platform.corpora.manifest import MEDIA
-from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.inference.runtime import Precision, Runtime
 from erc_platform.io.fingerprints import hashed_settings
 from erc_platform.io.media import Absent, Segment, Unreadable
 
@@ -133,6 +133,10 @@ class Extractor(BaseModel):
     def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
         """A copy with the settings filled in that depend on its models, or on the extractor that it reads."""
         return self
+
+    def precisions(self, models: Mapping[str, Path]) -> tuple[Precision, ...]:
+        """Those that it can be computed in with these models, from exact to roughest."""
+        return ("fp32", "bf16") if self.uses_bf16 else ("fp32",)
 
     def fingerprinted(self) -> dict[str, Any]:
         """The settings that its fingerprint covers."""

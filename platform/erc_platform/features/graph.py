@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
-from typing import get_args
 
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.errors import UserError
@@ -67,7 +66,7 @@ class FeatureGraph:
         paths = {field: model.path for field, model in models.items()}
         extractor = extractor.settled(paths, upstream.extractor if upstream else self.extractors.get(source))
         code = EXTRACTORS.code_digest(extractor.kind)
-        return FeatureSpec(name, extractor, models, precision if extractor.uses_bf16 else "fp32", upstream, code)
+        return FeatureSpec(name, extractor, models, _nearest(precision, extractor.precisions(paths)), upstream, code)
 
     def plan(
         self, dialogues: Sequence[Dialogue], store: Store, precision: Precision | Callable[[], Precision]
@@ -90,7 +89,9 @@ class FeatureGraph:
         self, name: str, dialogues: Sequence[Dialogue], store: Store, precision: Precision | Callable[[], Precision]
     ) -> FeatureTask:
         extractor = self.extractors[name]
-        allowed = ("fp32",) if not extractor.uses_bf16 else get_args(Precision) if callable(precision) else (precision,)
+        allowed = extractor.precisions({field: model.path for field, model in self.models[name].items()})
+        if not callable(precision):
+            allowed = (_nearest(precision, allowed),)
         options = {p: FeatureTask(spec := self.spec(name, p), store.missing(spec, dialogues)) for p in allowed}
         if complete := [option for option in options.values() if not option.todo]:
             return complete[0]
@@ -100,4 +101,8 @@ class FeatureGraph:
                 f"{min(len(option.todo) for option in options.values())} dialogues, and this release computes only "
                 f"version {extractor.version}. Give the store, data and settings of that time, or leave the key out."
             )
-        return options[precision() if callable(precision) and len(options) > 1 else allowed[0]]
+        return options[_nearest(precision(), allowed) if callable(precision) and allowed[1:] else allowed[0]]
+
+
+def _nearest(wanted: Precision, possible: Sequence[Precision]) -> Precision:
+    return wanted if wanted in possible else possible[-1]

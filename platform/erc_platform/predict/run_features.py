@@ -11,7 +11,7 @@ from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.errors import UserError
 from erc_platform.extractors.base import Row
-from erc_platform.extractors.inference.runtime import best_precision
+from erc_platform.extractors.inference.runtime import roughest_precision
 from erc_platform.features.extraction import LoadedExtractor
 from erc_platform.features.graph import FeatureGraph
 from erc_platform.features.tables import to_table
@@ -88,8 +88,7 @@ class RunFeatures:
         self._extractors[name] = extractor.as_fingerprinted(trained["settings"])
         if (key := self._keys[name]) not in self._loaded:
             self.graph.models[name] = self.run.pretrained(name)
-            bf16 = trained["precision"] == best_precision(self.device) == "bf16"
-            spec = self.graph.spec(name, "bf16" if bf16 else "fp32")
+            spec = self.graph.spec(name, "fp32" if trained["precision"] == "fp32" else roughest_precision(self.device))
             self._loaded[key] = LoadedExtractor(spec, self.device if spec.uses_gpu else "cpu")
         return self._loaded[key]
 

@@ -16,7 +16,7 @@ from erc_platform.corpora.meld import read_meld
 from erc_platform.errors import UserError
 from erc_platform.extractors import Faces
 from erc_platform.extractors.base import Row
-from erc_platform.extractors.inference.runtime import best_precision
+from erc_platform.extractors.inference.runtime import best_precision, roughest_precision
 from erc_platform.extractors.text.commonsense import RELATIONS
 from erc_platform.features.extraction import LoadedExtractor
 from erc_platform.features.graph import FeatureGraph
@@ -46,7 +46,8 @@ def doctor(recipe: Recipe) -> Diagnosis:
     import torch
 
     device = local_device(recipe.compute.gpus)
-    precision = best_precision(device) if recipe.compute.precision == "auto" else recipe.compute.precision
+    chosen = recipe.compute.precision
+    precision, roughest = (best_precision(device), roughest_precision(device)) if chosen == "auto" else (chosen, chosen)
     graph, rows, problems = FeatureGraph(recipe.features, recipe.inputs.names()), [], []
     with tempfile.TemporaryDirectory() as folder:
         write_meld(Path(folder), dict.fromkeys(SPLITS, (LINES,)), clip_seconds=0.4)
@@ -60,7 +61,7 @@ def doctor(recipe: Recipe) -> Diagnosis:
             try:
                 graph.locate_models([name])
                 on = device if extractor.uses_gpu else "cpu"
-                (computed[name],) = LoadedExtractor(graph.spec(name, precision), on)([dialogue], source)
+                (computed[name],) = LoadedExtractor(graph.spec(name, roughest), on)([dialogue], source)
             except UserError as error:
                 problem = str(error)
             except ImportError as error:

@@ -11,7 +11,7 @@ from functools import cached_property
 from erc_platform import progress
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.survey import require_media, require_text, require_tracks
-from erc_platform.extractors.inference.runtime import Precision, best_precision
+from erc_platform.extractors.inference.runtime import Precision, roughest_precision
 from erc_platform.features.coverage import Coverage, Statuses
 from erc_platform.features.gallery import gallery_jobs
 from erc_platform.features.graph import FeatureGraph, FeatureTask
@@ -77,7 +77,7 @@ class Extraction:
 
     @cached_property
     def _hardware_precision(self) -> Precision:
-        return best_precision(local_device()) if self.dry_run else capacity(self.recipe.compute).precision()
+        return roughest_precision(local_device()) if self.dry_run else capacity(self.recipe.compute).precision()
 
     def _plan(self) -> None:
         chosen = self.recipe.compute.precision

@@ -5,8 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-MEASURED = ("vgg16", "tv_in1k")
-"""The only weights whose int8 features have been compared with fp32. All others stay in bf16."""
 FEWEST_CHANNELS = 128
 """Layers with fewer channels lose the most accuracy from quantisation, and gain the least speed."""
 LEVELS = 126
@@ -16,14 +14,11 @@ UNIT_STEPS = torch.tensor(2.0**23)
 
 
 def quantize(network: nn.Module) -> None:
-    """Any other network is left as it is."""
-    source = getattr(network, "pretrained_cfg", {})
-    if (source.get("architecture"), source.get("tag")) == MEASURED:
-        layers = network.get_submodule("features")
-        for place, layer in enumerate(list(layers.children())):
-            if isinstance(layer, nn.Conv2d) and layer.in_channels >= FEWEST_CHANNELS:
-                layers.set_submodule(str(place), Int8Convolution(layer))
-                layers.set_submodule(str(place + 1), nn.Identity())
+    layers = network.get_submodule("features")
+    for place, layer in enumerate(list(layers.children())):
+        if isinstance(layer, nn.Conv2d) and layer.in_channels >= FEWEST_CHANNELS:
+            layers.set_submodule(str(place), Int8Convolution(layer))
+            layers.set_submodule(str(place + 1), nn.Identity())
 
 
 class Int8Convolution(nn.Module):
@@ -31,7 +26,7 @@ class Int8Convolution(nn.Module):
 
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
-        weight, self.bias = layer.weight.detach(), layer.get_parameter("bias").detach()
+        weight, self.bias = layer.weight.detach().contiguous(), layer.get_parameter("bias").detach()
         self.scales = weight.abs().amax(dim=(1, 2, 3)).clamp_min(1e-12) / LEVELS
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
         self.shape = (layer.stride, layer.padding, layer.dilation, layer.groups)

@@ -1,7 +1,7 @@
 """Runs linear layers and convolutions on an x86 CPU through oneDNN, with weights prepacked in its blocked layout.
 
-A plain call copies the weight into that layout each time. In fp32 a plain linear layer goes to MKL instead, which on
-AMD's cores has less than half the speed.
+A plain call copies the weight into that layout each time. In fp32 a plain linear layer goes to MKL instead, which is
+the faster with AVX2, and has half the speed on AMD's cores with AVX-512.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from erc_models.kernels import HAS_ONEDNN
+from erc_models.kernels import HAS_ONEDNN, ONEDNN_BEATS_MKL
+from erc_platform.extractors.inference.runtime import torch_is_tested
 
 Step = Callable[[Tensor], Tensor]
 onednn = torch.ops.mkldnn
@@ -21,13 +22,11 @@ PostOp = tuple[str, list[float], str]
 """An activation that oneDNN fuses into a layer: its name, its parameters and its algorithm."""
 USUAL_ROWS = 256
 """The batch size that oneDNN optimises a weight's layout for. Any other size works too."""
-TESTED_TORCH = ("2.14",)
-"""The operators here and in `int8_vgg` are private, and may change in any other version."""
 
 
 def is_supported() -> bool:
     """If not, networks run on torch's public operators."""
-    return HAS_ONEDNN and ".".join(torch.__version__.split(".")[:2]) in TESTED_TORCH
+    return HAS_ONEDNN and torch_is_tested()
 
 
 def pack(network: nn.Module) -> None:
@@ -43,7 +42,7 @@ def _packable(layer: nn.Module) -> bool:
     if type(layer) is nn.Conv2d:
         plain = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
     else:
-        plain = type(layer) is nn.Linear
+        plain = type(layer) is nn.Linear and (ONEDNN_BEATS_MKL or layer.weight.dtype != torch.float32)
     supported = plain and (layer.weight.dtype == torch.float32 or onednn._is_mkldnn_bf16_supported())
     return supported and "forward" not in vars(layer)
 

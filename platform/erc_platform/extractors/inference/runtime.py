@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -15,7 +16,10 @@ from erc_platform.hardware.gpu import use_prebuilt_kernels
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-Precision = Literal["fp32", "bf16"]
+Precision = Literal["fp32", "bf16", "int8"]
+"""From exact to roughest. "int8" is bf16 with some layers in int8, and only a feature that asks for it is given it."""
+TESTED_TORCH = ("2.14",)
+"""The operators in `onednn` and `int8_vgg` are private, and may change in any other version."""
 CPU_INFO = Path("/proc/cpuinfo")
 M = TypeVar("M", bound="nn.Module")
 
@@ -29,6 +33,16 @@ def best_precision(device: str) -> Precision:
     # torch knows this too, but takes seconds to import.
     flags = CPU_INFO.read_text().split() if CPU_INFO.exists() else []
     return "bf16" if "avx512_bf16" in flags or "amx_bf16" in flags else "fp32"
+
+
+def torch_is_tested() -> bool:
+    return ".".join(version("torch").split(".")[:2]) in TESTED_TORCH
+
+
+def roughest_precision(device: str) -> Precision:
+    """For extraction. Without VNNI, which every CPU with bf16 has, the int8 accumulators would saturate."""
+    best = best_precision(device)
+    return "int8" if (device, best) == ("cpu", "bf16") and torch_is_tested() else best
 
 
 @dataclass
@@ -46,13 +60,9 @@ class Runtime:
         """On the device, for inference, with image convolutions in the faster memory layout."""
         import torch
 
-        from erc_platform.extractors.inference import bf16, int8_vgg, onednn
+        from erc_platform.extractors.inference import bf16, cpu
 
         network.eval().requires_grad_(False)
-        uses_onednn = self.device == "cpu" and onednn.is_supported()
-        # Without VNNI, which every CPU with bf16 has, the int8 accumulators would saturate.
-        if uses_onednn and self.precision == best_precision("cpu") == "bf16":
-            int8_vgg.quantize(network)
         convolutions = [module for module in network.modules() if isinstance(module, torch.nn.Conv2d)]
         # With channels last, cuDNN takes over a second to prepare a MobileNet for each new size of batch.
         channels_first = self.device == "cuda" and any(layer.groups > 1 for layer in convolutions)
@@ -61,10 +71,10 @@ class Runtime:
                 layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
             else:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-        if self.precision == "bf16":
+        if self.device == "cpu":
+            cpu.accelerate(network, self.precision)
+        elif self.precision == "bf16":
             bf16.convert(network)
-        if uses_onednn:
-            onednn.pack(network)
         return self.move(network)
 
     def move(self, network: M) -> M:
@@ -81,7 +91,7 @@ class Runtime:
     def inference(self) -> Iterator[None]:
         import torch
 
-        with torch.inference_mode(), torch.autocast(self.device, torch.bfloat16, enabled=self.precision == "bf16"):
+        with torch.inference_mode(), torch.autocast(self.device, torch.bfloat16, enabled=self.precision != "fp32"):
             yield
 
     def pixels(self, images: Sequence[np.ndarray], mean: Sequence[float], std: Sequence[float]) -> Tensor:

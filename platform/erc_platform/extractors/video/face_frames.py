@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from erc_platform.extractors.base import SEQUENCE, Extract, Extractor, ModelName, per_turn
 from erc_platform.extractors.inference.batching import by_group
-from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.inference.runtime import Precision, Runtime
 from erc_platform.extractors.video.faces import decode_crop
+
+MEASURED_IN_INT8 = ("vgg16", "tv_in1k")
+"""The only weights whose int8 features have been compared with fp32. All others stay in bf16."""
 
 
 class FaceFrames(Extractor):
@@ -22,6 +29,13 @@ class FaceFrames(Extractor):
     columns: ClassVar = {"values": SEQUENCE}
     batch_sizes: ClassVar = (16, 256)
     gpu_item_bytes: ClassVar = 35e6
+
+    def precisions(self, models: Mapping[str, Path]) -> tuple[Precision, ...]:
+        with suppress(OSError, ValueError, LookupError, TypeError):  # Loading it will say what is wrong.
+            config = json.loads((models["model"] / "config.json").read_bytes())
+            if (config["architecture"], config["pretrained_cfg"]["tag"]) == MEASURED_IN_INT8:
+                return "fp32", "bf16", "int8"
+        return super().precisions(models)
 
     def load(self, runtime: Runtime) -> Extract:
         from erc_platform.extractors.inference.backbones import load_image_model
