@@ -13,7 +13,7 @@ from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.extractors.inference.runtime import best_precision
-from erc_platform.features.extraction import ShardWriter
+from erc_platform.features.extraction import GroupWriter
 from erc_platform.features.graph import FeatureGraph, FeatureTask
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
@@ -44,13 +44,12 @@ def without_ray(recipe: str, data: str, store: str) -> None:
     in_pool(_write, [(c.specs, shard, store) for c in task_groups(tasks) for shard in c.shards(CORES, on_gpu=False)])
 
 
-_writers: dict[str, ShardWriter] = {}
+_writers: dict[str, GroupWriter] = {}
 
 
 def _write(specs: Sequence[FeatureSpec], shard: Shard, store: str) -> None:
     keep_freed_memory()
-    for spec, dialogues in ((specs[place], dialogues) for place, dialogues in shard):
-        _writers.setdefault(spec.folder, ShardWriter(spec, Store(store)))(dialogues)
+    _writers.setdefault(specs[0].folder, GroupWriter(specs, Store(store)))(shard)
 
 
 def race(

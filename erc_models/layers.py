@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from erc_models.batch import Batch
 from erc_models.config import FeatureShape
 from erc_models.kernels import Dropout, Linear
+
+Summed = Callable[[Tensor], Tensor]
+"""Adds up a tensor over the processes that each hold a part of the dialogues."""
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
@@ -41,15 +44,16 @@ class Standardize(nn.Module):
         self.register_buffer("mean", torch.zeros(shape.size))
         self.register_buffer("deviation", torch.ones(shape.size))
 
-    def fit(self, dialogues: Sequence[Batch]) -> None:
+    def fit(self, dialogues: Sequence[Batch], summed: Summed = lambda own: own) -> None:
         def steps() -> Iterable[Tensor]:
             features = (dialogue.features[self.name] for dialogue in dialogues)
             return (feature.values[feature.mask].double() for feature in features)
 
-        count = sum(int(dialogue.features[self.name].mask.sum()) for dialogue in dialogues)
-        if count:
-            mean = torch.as_tensor(sum(part.sum(dim=0) for part in steps())) / count
-            variance = torch.as_tensor(sum((part - mean).square().sum(dim=0) for part in steps())) / count
+        zero = torch.zeros(len(self.mean) + 1, dtype=torch.float64)
+        sums = summed(sum((torch.cat([p.sum(dim=0), p.new_tensor([len(p)])]) for p in steps()), zero))
+        if count := int(sums[-1]):
+            mean = sums[:-1] / count
+            variance = summed(sum(((part - mean).square().sum(dim=0) for part in steps()), zero[1:])) / count
             self.mean.copy_(mean)
             self.deviation.copy_(variance.sqrt().clamp_min(self.MIN_DEVIATION))
 
@@ -62,10 +66,10 @@ class Standardize(nn.Module):
         return (values - self.mean).div_(self.deviation).clamp_(-self.LIMIT, self.LIMIT)
 
 
-def fit_scalers(model: nn.Module, train: Sequence[Batch]) -> None:
+def fit_scalers(model: nn.Module, train: Sequence[Batch], summed: Summed = lambda own: own) -> None:
     for module in model.modules():
         if isinstance(module, Standardize):
-            module.fit(train)
+            module.fit(train, summed)
 
 
 class FeatureReader(nn.Module):

@@ -1,5 +1,6 @@
 """The commands on one embedded Ray with two CPUs."""
 
+import hashlib
 import json
 import platform
 import resource
@@ -17,7 +18,9 @@ from safetensors.torch import load_file
 from support import erc, refusal
 
 from erc_models.batch import collate
+from erc_platform.errors import UserError
 from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.io import digests
 from erc_platform.io.outputs import Output
 from erc_platform.recipe import load_recipe
 from erc_platform.runs.folds import runs_in
@@ -25,7 +28,7 @@ from erc_platform.runs.run import Run
 from erc_platform.runs.search import value_at
 from erc_platform.training.classifier import ClassifierTrainer
 from erc_platform.training.data import load_split
-from erc_platform.workflows import launch
+from erc_platform.workflows import extraction, launch
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
 
@@ -54,6 +57,16 @@ def test_rays_features_equal_those_computed_in_process(recipe_file, corpus, mani
     assert ray.data.DataContext.get_current().max_errored_blocks == 0
     before = stamps(tmp_path)
     assert erc(*command).exit_code == 0 and stamps(tmp_path) == before
+
+
+def test_on_a_cluster_the_workers_hash_the_media(corpus, tmp_path, monkeypatch):
+    clips = sorted(shutil.copytree(corpus, tmp_path / "corpus").glob("*/*.mp4"))
+    monkeypatch.setattr(extraction, "has_cluster", lambda: True)
+    monkeypatch.setattr(extraction, "HASHED_ON_WORKERS_FROM", 2)
+    monkeypatch.setattr(digests, "_hash_file", lambda path: pytest.fail("the driver read a clip"))
+    assert extraction.hash_media(clips) == [hashlib.sha256(clip.read_bytes()).hexdigest() for clip in clips]
+    with pytest.raises(UserError, match=r"A node cannot read .*gone\.mp4"):
+        extraction.hash_media([*clips, tmp_path / "gone.mp4"])
 
 
 def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_file, manifest, filled_store, tmp_path):

@@ -131,5 +131,5 @@ def test_a_plug_in_with_no_window_settings_is_quarantined_too(manifest, store):
             return per_turn(lambda turn: {"values": [read_audio(turn.segment("audio"), 1).std()]}, lambda rows: rows)
 
     store.create(spec := FeatureSpec("loudness", Loudness(), {}, "fp32"))
-    assert ShardWriter(spec, store)(manifest.dialogues[:1], stall_seconds=30) == 3
+    assert ShardWriter(spec, store)(manifest.dialogues[:1], stall_seconds=30)["rows"].to_numpy().sum() == 3
     assert store.read(spec, manifest.dialogues[0])["status"].to_pylist() == ["ok"] * 3

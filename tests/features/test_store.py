@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -108,9 +109,36 @@ def test_a_checkpoint_that_lacks_weights_or_a_vocabulary_is_refused(recipe_file,
 
 def test_a_mostly_masked_split_stops_training(recipe, manifest, filled_store):
     spec = tiny.tasks(recipe, manifest, filled_store)["compare"].spec
-    coverage = Coverage.of(spec, manifest, filled_store, {})
+    coverage = Coverage.of(spec, manifest, filled_store)
     assert coverage.statuses() == {"ok": 28, "absent": 1, "unreadable": 1}
     coverage.require_most()
     coverage.counts["dev", "unreadable", "bad bytes"] = 8
     with pytest.raises(UserError, match=r"features\.compare: only 7 of 15 dev rows have it \(8 bad bytes\)"):
         coverage.require_most()
+
+
+def test_the_index_spares_the_files_and_is_made_again_if_damaged(recipe, manifest, store, monkeypatch):
+    spec = tiny.extract_here(recipe, manifest, store, ["compare"])["compare"]
+    rows = pd.read_parquet(store.folder(spec)).fillna("")
+    expected = Counter(zip(rows.dialogue_id.str.split("_").str[0], rows.status, rows.reason, strict=True))
+    opened, read = [], store.read
+    monkeypatch.setattr(store, "read", lambda *arguments: opened.append(arguments) or read(*arguments))
+
+    def files_opened(part):
+        opened.clear()
+        counts = Coverage.of(spec, part, store).counts
+        splits = {u.split for u in part}
+        assert {(*key[:2], key[2] or ""): n for key, n in counts.items()} == {
+            key: n for key, n in expected.items() if key[0] in splits
+        }
+        return len(opened)
+
+    assert [files_opened(part) for part in (manifest.split("dev"), manifest, manifest, manifest.split("dev"))] == [
+        3,
+        7,
+        0,
+        0,
+    ]
+    Path(store.folder(spec), "_index.arrow").write_bytes(b"ARROW1")
+    assert [files_opened(manifest), files_opened(manifest)] == [10, 0]
+    assert len(pd.read_parquet(store.folder(spec))) == len(rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -60,11 +61,14 @@ _values = attrgetter(*(each.name for each in fields(Utterance)))
 class Compressed(Dialogue):
     """A dialogue in an eighth of the memory of its utterances, which are made again when they are read."""
 
-    __slots__ = ("_bytes", "_length")
+    __slots__ = ("_bytes", "_length", "id", "split", "stems")
 
     def __init__(self, utterances: Iterable[Utterance]) -> None:
         rows = list(map(_values, utterances))
         self._bytes, self._length = zlib.compress(pickle.dumps(rows)), len(rows)
+        self.split, self.id = sys.intern(rows[0][0]), rows[0][1]
+        self.stems: tuple[tuple[str, str], ...] = ()
+        """The names of its files in the store, which are slow to compute, by what they were computed from."""
 
     def __len__(self) -> int:
         return self._length
@@ -85,6 +89,14 @@ class Compressed(Dialogue):
 @lru_cache(KEPT_OPEN)
 def _opened(compressed: bytes) -> tuple[Utterance, ...]:
     return tuple(Utterance(*row) for row in pickle.loads(zlib.decompress(compressed)))
+
+
+def split_of(dialogue: Dialogue) -> str:
+    return dialogue.split if type(dialogue) is Compressed else dialogue[0].split
+
+
+def id_of(dialogue: Dialogue) -> str:
+    return dialogue.id if type(dialogue) is Compressed else dialogue[0].dialogue_id
 
 
 def group_dialogues(utterances: Iterable[Utterance]) -> tuple[Dialogue, ...]:

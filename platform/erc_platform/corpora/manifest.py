@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance
+from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance, split_of
 from erc_platform.corpora.targets import Targets, Task
 from erc_platform.errors import UserError
-from erc_platform.io.digests import file_digests
+from erc_platform.io.digests import HashFiles, file_digests, hash_here
 from erc_platform.io.locations import located
 from erc_platform.results import Block, Result, Table
 
@@ -107,7 +107,7 @@ class Manifest(Result):
         return frame
 
     def split(self, name: str) -> Manifest:
-        return replace(self, dialogues=tuple(d for d in self.dialogues if d[0].split == name))
+        return replace(self, dialogues=tuple(d for d in self.dialogues if split_of(d) == name))
 
     def relabelled(self, targets: Targets, renamed: Mapping[str, str]) -> Manifest:
         """With these targets. `renamed` has the new name of each label that is kept."""
@@ -118,14 +118,14 @@ class Manifest(Result):
         return replace(self, labels=targets.names, task=targets.task, dialogues=tuple(map(moved, self.dialogues)))
 
     def without_test(self) -> Manifest:
-        return replace(self, dialogues=tuple(d for d in self.dialogues if d[0].split != "test"))
+        return replace(self, dialogues=tuple(d for d in self.dialogues if split_of(d) != "test"))
 
-    def with_digests(self, media: Sequence[str] = MEDIA) -> Manifest:
+    def with_digests(self, media: Sequence[str] = MEDIA, hash_files: HashFiles = hash_here) -> Manifest:
         """Digests of the files as they are now; None for a file that is not there."""
         if not media:
             return self
         starts = range(0, len(self.dialogues), HASHED_AT_A_TIME)
-        groups = (_with_digests(self.dialogues[start : start + HASHED_AT_A_TIME], media) for start in starts)
+        groups = (_with_digests(self.dialogues[n : n + HASHED_AT_A_TIME], media, hash_files) for n in starts)
         return replace(self, dialogues=tuple(dialogue for group in groups for dialogue in group))
 
     def with_digests_of(self, other: Manifest) -> Manifest:
@@ -141,11 +141,11 @@ class Manifest(Result):
         return replace(self, dialogues=tuple(dialogues))
 
 
-def _with_digests(dialogues: Sequence[Dialogue], media: Sequence[str]) -> Iterator[Dialogue]:
+def _with_digests(dialogues: Sequence[Dialogue], media: Sequence[str], hash_files: HashFiles) -> Iterator[Dialogue]:
     paths = {path for m in media for dialogue in dialogues for u in dialogue if (path := getattr(u, f"{m}_path"))}
     files = {path: file for path in paths if (file := located(path)).is_file()}
     try:
-        by_file = file_digests(files.values())
+        by_file = file_digests(files.values(), hash_files)
     except PermissionError as error:
         raise UserError(f"{error.filename} cannot be read: permission denied.") from error
     digests = {path: by_file[file] for path, file in files.items()}

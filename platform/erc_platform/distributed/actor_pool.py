@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+import pyarrow as pa
 import ray.data
 from ray import cloudpickle
 
@@ -27,19 +28,25 @@ R = TypeVar("R")
 ROUNDS = 3
 
 
-def receipts(actor: type, argument: object, orders: Sequence[object], pool: Pool, name: str) -> Iterator[Any]:
-    """What the actors hand back, as it comes. The order that an actor held when it died has no receipt."""
+def receipts(actor: type, argument: object, orders: list[pa.Table], pool: Pool, name: str) -> Iterator[Any]:
+    """What the actors hand back, as it comes. The order that an actor held when it died has no receipt.
+
+    The list of orders is emptied once they are in Ray's object store.
+    """
     set_log_level("ray.data", logging.CRITICAL)
-    # from_items needs no read task, which actors that hold every CPU would starve.
-    dataset = ray.data.from_items([{"order": cloudpickle.dumps(o)} for o in orders], override_num_blocks=len(orders))
-    context = dataset.context  # Its own copy of the process's settings.
-    context.enable_progress_bars, context.max_errored_blocks, context.max_consecutive_actor_init_deaths = False, -1, 20
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        # from_blocks needs no read task, which actors that hold every CPU would starve.
+        dataset, size = ray.data.from_blocks(orders), min(pool.size, len(orders))
+        orders.clear()
+        context = dataset.context  # Its own copy of the process's settings.
+        context.enable_progress_bars, context.max_errored_blocks = False, -1
+        context.max_consecutive_actor_init_deaths = 20
         answers = dataset.map_batches(
             actor,
             fn_constructor_args=[WithPlugins(argument)],
-            batch_size=1,
-            compute=ray.data.ActorPoolStrategy(size=min(pool.size, len(orders)), max_tasks_in_flight_per_actor=1),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1),
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,
             # By default Ray retries for ever an order that kills its actor.
@@ -60,8 +67,8 @@ class EachFile:
     def work(self) -> Callable[[Any], Any]:
         return self.start(claim_device(self.pool.gpus), max(self.pool.cpus, 1))
 
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list]:
-        place, item = pickle.loads(batch["order"][0])
+    def __call__(self, order: pa.Table) -> dict[str, list]:
+        place, item = order["place"][0].as_py(), pickle.loads(order["item"][0].as_py())
         try:
             with isolating():
                 outcome = self.work(item)
@@ -79,7 +86,8 @@ def map_files(
         for attempt in range(ROUNDS):
             if attempt and left:
                 progress.note(f"A worker died, so {len(left)} files are done again")
-            for place, outcome in receipts(EachFile, (start, pool), [*left.items()], pool, name) if left else ():
+            orders = [pa.table({"place": [place], "item": [cloudpickle.dumps(item)]}) for place, item in left.items()]
+            for place, outcome in receipts(EachFile, (start, pool), orders, pool, name) if left else ():
                 del left[place]
                 yield place, outcome
     for place in left:

@@ -8,14 +8,15 @@ from __future__ import annotations
 import os
 import pickle
 import traceback
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from queue import SimpleQueue
-from typing import Any
 
+import pyarrow as pa
 import ray
 
 from erc_platform import progress
@@ -23,8 +24,10 @@ from erc_platform.distributed.actor_pool import receipts
 from erc_platform.distributed.autoscaler import watching_launches
 from erc_platform.distributed.capacity import Capacity, Pool
 from erc_platform.errors import OutOfGpuMemory, UserError
-from erc_platform.features.extraction import ShardWriter
+from erc_platform.features.extraction import GroupWriter
 from erc_platform.features.graph import FeatureTask
+from erc_platform.features.index import add_entries
+from erc_platform.features.orders import from_block, to_blocks
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
 from erc_platform.features.task_groups import Shard, TaskGroup, task_groups
@@ -35,66 +38,70 @@ from erc_platform.io import watchdog
 from erc_platform.recipe import Compute
 
 FRUITLESS_ROUNDS = 3
+LOOSE_TABLES = 1000
+"""So many small tables of entries are joined, since each takes far more memory than its rows."""
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """What an actor hands back for a shard. An error comes back in it, so Ray drops only shards whose actor died."""
+    """What an actor hands back for a block. An error comes back in it, so Ray drops only blocks whose actor died."""
 
     node: str = ""
-    usage: Mapping[str, Usage] = field(default_factory=dict)
-    """By feature."""
+    done: Sequence[tuple[str, pa.Table, Usage]] = ()
+    """For each shard and feature: the feature's folder, its entries for the index, and its cost."""
     refusal: UserError | None = None
     fault: str = ""
 
 
+@dataclass(frozen=True)
+class Job:
+    """What every actor of a pool is told once."""
+
+    groups: Sequence[Sequence[FeatureSpec]]
+    store: Store
+    gpu_share: float
+    compute: Compute
+    isolate_decoding: bool
+
+
 class ExtractFeatures:
-    def __init__(self, plugins: object) -> None:
-        """`plugins` installs them as it arrives, so that the orders can refer to their classes."""
+    def __init__(self, job: Job) -> None:
         keep_freed_memory()
         # OpenCV would start a thread for each of the node's cores, in every actor.
         os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-        self.writers: dict[str, ShardWriter] = {}
-        self.device = ""
-        self.too_large: dict[str, OutOfGpuMemory] = {}
-        """By a group's first folder, so that its other shards are handed back without another try."""
+        self.job, self.device = job, ""
+        self.writers: dict[int, GroupWriter] = {}
+        self.too_large: dict[int, OutOfGpuMemory] = {}
+        """By group, so that its other shards are handed back without another try."""
 
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list]:
-        node, (order,) = ray.get_runtime_context().get_node_id(), batch["order"]
+    def __call__(self, block: pa.Table) -> dict[str, list]:
+        node = ray.get_runtime_context().get_node_id()
         try:
-            receipt = Receipt(node, self._write(*pickle.loads(order)))
+            receipt = Receipt(node, self._write(*from_block(block)))
         except UserError as error:
             receipt = Receipt(node, refusal=error)
         except Exception:
             receipt = Receipt(node, fault=traceback.format_exc())
         return {"receipt": [pickle.dumps(receipt)]}
 
-    def _write(
-        self,
-        specs: list[FeatureSpec],
-        shard: Shard,
-        store: Store,
-        gpu_share: float,
-        compute: Compute,
-        isolate_decoding: bool,
-    ) -> dict[str, Usage]:
-        watchdog.watch(compute.stall_seconds)
-        if refusal := self.too_large.get(specs[0].folder):
+    def _write(self, group: int, shards: Sequence[Shard]) -> list[tuple[str, pa.Table, Usage]]:
+        job, specs = self.job, self.job.groups[group]
+        watchdog.watch(job.compute.stall_seconds)
+        if refusal := self.too_large.get(group):
             raise refusal
-        self.device = self.device or claim_device(gpu_share)
-        if list(self.writers) != [m.folder for m in specs]:  # The last group's models go before the next one's load.
-            self.writers = {
-                m.folder: ShardWriter(m, store, self.device if m.uses_gpu else "cpu", compute.batch_size) for m in specs
-            }
+        self.device = self.device or claim_device(job.gpu_share)
+        if group not in self.writers:  # The last group's models go before the next one's load.
+            self.writers = {group: GroupWriter(specs, job.store, self.device, job.compute.batch_size)}
             release_memory(self.device)
-        stall_seconds = compute.stall_seconds if isolate_decoding else None
+        stall_seconds = job.compute.stall_seconds if job.isolate_decoding else None
         try:
-            return {
-                specs[n].name: Usage.of(partial(self.writers[specs[n].folder], todo, stall_seconds))
-                for n, todo in shard
-            }
+            return [
+                (specs[place].folder, entries, usage)
+                for shard in shards
+                for place, entries, usage in self.writers[group](shard, stall_seconds)
+            ]
         except OutOfGpuMemory as error:
-            self.too_large[specs[0].folder] = OutOfGpuMemory(str(error))  # Its traceback would hold the models.
+            self.too_large[group] = OutOfGpuMemory(str(error))  # Its traceback would hold the models.
             raise
 
 
@@ -149,6 +156,8 @@ def _run_stage(
     rows = sum(len(d) for groups, _ in stage for group in groups for step in group.tasks for d in step.todo)
     progress.note(f"Extracting {title}")
     first, crowded, nodes, usage = stage[0][1], 0, set[str](), dict[str, Usage]()
+    specs = {spec.folder: spec for groups, _ in stage for group in groups for spec in group.specs}
+    entries = defaultdict[str, list[pa.Table]](list)
     with progress.task("Extracting", rows, "rows") as advance, ExitStack() as stack:
         stack.enter_context(watching_launches(first.resource))
         streams = [_receipts(groups, pool, store, compute, isolate_decoding) for groups, pool in stage]
@@ -160,10 +169,15 @@ def _run_stage(
             elif receipt.fault:
                 raise RuntimeError(f"An extraction actor failed.\n{receipt.fault}")
             nodes.add(receipt.node)
-            usage |= {name: usage.get(name, Usage()) + used for name, used in receipt.usage.items()}
-            advance(sum(used.rows for used in receipt.usage.values()))
-    for name, used in usage.items():
-        progress.note(f"Extracted {name}: {used}")
+            for folder, own, used in receipt.done:
+                usage[folder] = usage.get(folder, Usage()) + used
+                entries[folder].append(own)
+                if len(entries[folder]) > LOOSE_TABLES:
+                    entries[folder] = [pa.concat_tables(entries[folder]).combine_chunks()]
+                advance(used.rows)
+    for folder, used in usage.items():
+        add_entries(store, specs[folder], pa.concat_tables(entries[folder]))
+        progress.note(f"Extracted {specs[folder].name}: {used}")
     if len(nodes) > 1:
         progress.note(f"Extracted on {len(nodes)} nodes")
     return crowded
@@ -176,12 +190,9 @@ def _names(groups: Sequence[TaskGroup]) -> list[str]:
 def _receipts(
     groups: Sequence[TaskGroup], pool: Pool, store: Store, compute: Compute, isolate_decoding: bool
 ) -> Generator[Receipt, None, None]:
-    orders = [
-        (group.specs, shard, store, pool.gpus, compute, isolate_decoding)
-        for group in groups
-        for shard in group.shards(pool.size, bool(pool.gpus))
-    ]
-    yield from receipts(ExtractFeatures, None, orders, pool, f"extract {', '.join(_names(groups))}")
+    job = Job([group.specs for group in groups], store, pool.gpus, compute, isolate_decoding)
+    blocks = [block for n, group in enumerate(groups) for block in to_blocks(n, group, pool.size, bool(pool.gpus))]
+    yield from receipts(ExtractFeatures, job, blocks, pool, f"extract {', '.join(_names(groups))}")
 
 
 def _merged(streams: Sequence[Iterator[Receipt]]) -> Iterator[Receipt]:

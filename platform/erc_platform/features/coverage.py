@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from erc_platform.corpora.dialogues import split_of
 from erc_platform.corpora.manifest import SPLITS, Manifest
 from erc_platform.errors import UserError
+from erc_platform.features.index import indexed
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
 
-Statuses = dict[str, list[Counter[tuple[str, str | None]]]]
-"""By a feature's folder, each dialogue's counts of a status with a reason."""
+ENTRIES_AT_A_TIME = 4096
 
 
 @dataclass(frozen=True)
@@ -20,14 +24,14 @@ class Coverage:
     counts: Counter[tuple[str, str, str | None]]
 
     @classmethod
-    def of(cls, spec: FeatureSpec, manifest: Manifest, store: Store, known: Statuses) -> Coverage:
-        """`known` is filled in, and spares the reading for the same dialogues in other splits."""
-        if spec.folder not in known:
-            tables = store.read_each(spec, manifest.dialogues, ["status", "reason"])
-            known[spec.folder] = [Counter(zip(*table.to_pydict().values(), strict=True)) for table in tables]
-        counts = Counter[tuple[str, str, str | None]]()
-        for dialogue, own in zip(manifest.dialogues, known[spec.folder], strict=True):
-            counts.update({(dialogue[0].split, *key): count for key, count in own.items()})
+    def of(cls, spec: FeatureSpec, manifest: Manifest, store: Store) -> Coverage:
+        index, counts = indexed(store, spec, manifest.dialogues), Counter[tuple[str, str, str | None]]()
+        files = pa.array(map(spec.stem, manifest.dialogues), pa.string())
+        splits = pa.array(map(split_of, manifest.dialogues), pa.string()).take(pc.index_in(index["file"], files))
+        for batch in index.set_column(0, "split", splits).to_batches(ENTRIES_AT_A_TIME):
+            for split, status, reason, rows in zip(*batch.to_pydict().values(), strict=True):
+                if split:
+                    counts[split, status, reason] += rows
         return cls(spec, counts)
 
     def statuses(self, split: str | None = None) -> Counter[str]:
@@ -35,7 +39,7 @@ class Coverage:
 
     def reasons(self, split: str | None = None) -> str:
         counts = Counter(reason for where, _, reason in self.counts.elements() if reason and split in (None, where))
-        return "; ".join(f"{count} {reason}" for reason, count in counts.most_common())
+        return "; ".join(f"{count} {reason}" for reason, count in sorted(counts.items(), key=lambda c: (-c[1], c[0])))
 
     def cuts(self) -> Counter[str]:
         """By reason, the rows that were not read to their end."""

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from threading import Lock
 
 import numpy as np
+import pyarrow as pa
 
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.errors import OutOfGpuMemory, UserError, is_out_of_memory, loading, within_memory
 from erc_platform.extractors.base import Dialogues, Extract, Row, Turn
+from erc_platform.extractors.inference.handover import Handover
 from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.features.index import entries
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
+from erc_platform.features.task_groups import Shard
+from erc_platform.features.usage import Usage
 from erc_platform.hardware.gpu import release_cache, release_memory, spare_bytes
-from erc_platform.io.media import Harmful, Segment, isolating, rehearse
+from erc_platform.io.media import Harmful, Segment, isolating, keeping_sound, rehearse
 
 GPU_READERS = 3
 """On a CPU they would only take turns with the network."""
@@ -31,12 +36,16 @@ MAKE_ROOM = "End other programs on the GPU, use a smaller model, or set compute.
 class LoadedExtractor:
     """A feature with its models in memory."""
 
-    def __init__(self, spec: FeatureSpec, device: str = "cpu", batch_size: int | None = None) -> None:
-        self.spec, self._lock = spec, Lock()
+    def __init__(
+        self, spec: FeatureSpec, device: str = "cpu", batch_size: int | None = None, handover: Handover | None = None
+    ) -> None:
+        """`device` is the process's. A feature that has no use for a GPU stays on the CPU."""
+        self.spec, self._lock, readers = spec, Lock(), GPU_READERS if device == "cuda" else 1
+        device = device if spec.uses_gpu else "cpu"
         paths = {field: model.on_this_node() for field, model in spec.models.items()}
         self.largest_batch = size = batch_size or spec.extractor.batch_sizes[device == "cuda"]
         self.fits_batches_to_memory = device == "cuda" and not batch_size
-        self.runtime = Runtime(paths, device, spec.precision, size, GPU_READERS if device == "cuda" else 1)
+        self.runtime = Runtime(paths, device, spec.precision, size, readers, handover or Handover())
         self.extract = self._load()
         release_memory(device)  # Of the weights as they were read.
 
@@ -88,17 +97,24 @@ class LoadedExtractor:
 
 
 class ShardWriter:
-    def __init__(self, spec: FeatureSpec, store: Store, device: str = "cpu", batch_size: int | None = None) -> None:
-        self.spec, self.store, self.device, self.batch_size = spec, store, device, batch_size
+    def __init__(
+        self,
+        spec: FeatureSpec,
+        store: Store,
+        device: str = "cpu",
+        batch_size: int | None = None,
+        handover: Handover | None = None,
+    ) -> None:
+        self.spec, self.store, self.device, self.batch_size, self.handover = spec, store, device, batch_size, handover
 
     @cached_property
     def compute(self) -> LoadedExtractor:
         if not self.store.exists(self.spec):
             raise UserError(f"A node cannot see the store {self.store.uri}. Use a shared folder or an s3:// URI.")
-        return LoadedExtractor(self.spec, self.device, self.batch_size)
+        return LoadedExtractor(self.spec, self.device, self.batch_size, self.handover)
 
-    def __call__(self, dialogues: Sequence[Dialogue], stall_seconds: float | None = None) -> int:
-        """Computes and stores the dialogues' rows, and returns how many they are.
+    def __call__(self, dialogues: Sequence[Dialogue], stall_seconds: float | None = None) -> pa.Table:
+        """Computes and stores the dialogues' rows, and returns their entries for the index.
 
         With `stall_seconds`, their clips are first tried in quarantine.
         """
@@ -110,7 +126,8 @@ class ShardWriter:
         results = self.compute(dialogues, upstream)
         for dialogue, rows in zip(dialogues, results, strict=True):
             self.store.write(self.spec, dialogue, rows)
-        return sum(map(len, dialogues))
+        statuses = ([(row.status, row.reason) for row in rows] for rows in results)
+        return entries(self.spec, zip(dialogues, statuses, strict=True))
 
     def _quarantined(self, dialogues: Sequence[Dialogue], stall_seconds: float) -> list[list[Row]]:
         """Rows that stand upstream of the extractor, so that it passes over the harmful clips."""
@@ -127,3 +144,27 @@ class ShardWriter:
 
         with isolating(stall_seconds):
             return [[tried(u.segment(tracks[0])) for u in dialogue] for dialogue in dialogues]
+
+
+class GroupWriter:
+    """Takes shards through a group's features, which share each clip's decoding and its detected faces."""
+
+    def __init__(
+        self, specs: Sequence[FeatureSpec], store: Store, device: str = "cpu", batch_size: int | None = None
+    ) -> None:
+        self.handover = Handover()
+        self.writers = [ShardWriter(spec, store, device, batch_size, self.handover) for spec in specs]
+
+    def __call__(self, shard: Shard, stall_seconds: float | None = None) -> list[tuple[int, pa.Table, Usage]]:
+        """For each feature that had work: its place in the group, its entries for the index, and its cost."""
+        todo = {place: [d for d, lacks in shard if place in lacks] for place in range(len(self.writers))}
+        todo = {place: dialogues for place, dialogues in todo.items() if dialogues}
+        self.handover.extractors = [self.writers[place].spec.extractor for place in todo]
+        try:
+            with keeping_sound():
+                return [
+                    (place, *Usage.of(partial(self.writers[place], own, stall_seconds), sum(map(len, own))))
+                    for place, own in todo.items()
+                ]
+        finally:
+            self.handover.results.clear()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from erc_platform.corpora.dialogues import Dialogue, Utterance
+from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance
 from erc_platform.corpora.manifest import MEDIA
 from erc_platform.extractors.base import Extractor
 from erc_platform.extractors.inference.runtime import Precision
@@ -69,6 +69,18 @@ class FeatureSpec:
 
     def stem(self, dialogue: Dialogue) -> str:
         """The file name `<dialogue>.<key>`. The first part is safe on any file system, and unique to the id."""
+        if type(dialogue) is not Compressed:
+            return self._stem(dialogue)
+        if not (stem := dict(dialogue.stems).get(self.keyed_by)):
+            dialogue.stems += ((self.keyed_by, stem := self._stem(dialogue)),)
+        return stem
+
+    @cached_property
+    def keyed_by(self) -> str:
+        """Equal for two features if their files have the same names."""
+        return f"{self.extractor.reads} {self.upstream and self.upstream.keyed_by}"
+
+    def _stem(self, dialogue: Dialogue) -> str:
         name = dialogue[0].dialogue_id
         rows = [[u.utterance_id, *map(_content, self.inputs(u).values())] for u in dialogue]
         key = digest([name, rows, self.upstream and self.upstream.stem(dialogue)])[:HASH_LENGTH]

@@ -26,6 +26,7 @@ from erc_platform.pretrained import weights
 
 FORMAT_VERSION = 1
 DESCRIPTION = "_feature.json"
+INDEX = "_index.arrow"
 # Arrow passes over names that begin with "_" or ".", and a *.parquet pattern over other endings.
 CURRENT = "{}.parquet"
 SUPERSEDED = "_{}.superseded"
@@ -145,6 +146,13 @@ class Store:
 
     def read_rows(self, spec: FeatureSpec, dialogue: Dialogue) -> list[Row]:
         return to_rows(spec.extractor, self.read(spec, dialogue))
+
+    def read_index(self, spec: FeatureSpec) -> pa.Buffer:
+        with self.fs.open_input_stream(f"{self.folder(spec)}/{INDEX}") as file:
+            return file.read_buffer()
+
+    def put_index(self, spec: FeatureSpec, content: pa.Buffer) -> None:
+        self._put(f"{self.folder(spec)}/{INDEX}", content)
 
     def weights(self, name: str) -> str | None:
         """The path or URI of these Weights, if they are there whole."""

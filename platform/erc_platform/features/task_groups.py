@@ -1,24 +1,25 @@
-"""Divides extraction into shards. A shard takes some dialogues through a feature and all that read it."""
+"""Divides extraction into shards. A shard takes some dialogues through all the features of a group."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from erc_platform.corpora.dialogues import Dialogue, shards
+from erc_platform.corpora.dialogues import Dialogue, id_of, shards
 from erc_platform.features.graph import FeatureTask
 from erc_platform.features.spec import FeatureSpec
 
 GPU_SHARD_FACTOR = 8
 
-Shard = list[tuple[int, list[Dialogue]]]
-"""In order, the place of a feature within its group, and the dialogues that lack it."""
+Shard = list[tuple[Dialogue, list[int]]]
+"""Dialogues, each with the places in the group of the features that it lacks."""
 
 
 @dataclass(frozen=True)
 class TaskGroup:
-    """The tasks that stem from one feature, each after the one that it reads."""
+    """The tasks that stem from one feature, or from the corpus's media. Each comes after the one that it reads."""
 
     tasks: tuple[FeatureTask, ...]
 
@@ -38,33 +39,31 @@ class TaskGroup:
     def shard_rows(self) -> int:
         return min(spec.extractor.shard_rows for spec in self.specs)
 
-    @property
+    @cached_property
     def dialogues(self) -> list[Dialogue]:
-        return list({d[0].dialogue_id: d for step in self.tasks for d in step.todo}.values())
+        return list({id_of(d): d for step in self.tasks for d in step.todo}.values())
 
-    def shards(self, actors: int, on_gpu: bool) -> list[Shard]:
+    def shards(self, actors: int, on_gpu: bool) -> Iterator[Shard]:
         size = self.shard_rows * (GPU_SHARD_FACTOR if on_gpu else 1)
         # As many for each actor, and the longest dialogues first, so that all of them end together.
         rows = sum(map(len, dialogues := sorted(self.dialogues, key=len, reverse=True)))
         size = math.ceil(rows / (actors * math.ceil(rows / size / actors)))
-        lacking = [{d[0].dialogue_id for d in step.todo} for step in self.tasks]
-        return [
-            [
-                (place, todo)
-                for place, ids in enumerate(lacking)
-                if (todo := [d for d in group if d[0].dialogue_id in ids])
-            ]
-            for group in shards(dialogues, size)
-        ]
+        lacking = [set(map(id_of, step.todo)) for step in self.tasks]
+        for group in shards(dialogues, size):
+            yield [(d, [place for place, ids in enumerate(lacking) if id_of(d) in ids]) for d in group]
 
 
 def task_groups(tasks: Sequence[FeatureTask]) -> list[TaskGroup]:
-    """Of the tasks that have work. Two features that are defined alike share a folder, and are computed once."""
+    """Of the tasks that have work. Two features that are defined alike share a folder, and are computed once.
+
+    All that stem from media are one group, so that a worker decodes each clip once for them.
+    """
     groups: dict[str, dict[str, FeatureTask]] = {}
-    for step in (step for step in tasks if step.todo):
+    # A feature that decodes both tracks goes first, since it can hand its work over to the others.
+    for step in sorted((step for step in tasks if step.todo), key=lambda step: -len(step.spec.extractor.decodes)):
         root = step.spec
         while root.upstream:
             root = root.upstream
-        groups.setdefault(root.folder, {}).setdefault(step.spec.folder, step)
+        groups.setdefault("media" if root.extractor.decodes else root.folder, {}).setdefault(step.spec.folder, step)
     # The slowest go first, and the quick ones fill the gaps at the end.
     return sorted((TaskGroup(tuple(group.values())) for group in groups.values()), key=lambda group: group.shard_rows)

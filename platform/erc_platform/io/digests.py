@@ -7,7 +7,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -16,8 +16,10 @@ from typing import TypeVar
 from erc_platform.io.locations import BUCKET_THREADS, Location, Remote, is_uri, reaching
 
 L = TypeVar("L", bound=Location)
+HashFiles = Callable[[Sequence[Location]], Iterable[str]]
 SETTLED_SECONDS = 2
 """File times are coarse: a file changed more recently than this could change again and keep its times."""
+_encode = json.JSONEncoder(sort_keys=True).encode
 
 
 def cache_folder() -> Path:
@@ -28,11 +30,33 @@ def cache_folder() -> Path:
 
 
 def digest(value: object) -> str:
-    """Of anything that JSON can hold; the order of a mapping's keys does not matter."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    """Of anything that JSON can hold; the order of a mapping's keys does not matter.
+
+    An iterator stands for the list of its items, which is then never in memory. It may hold other iterators.
+    """
+    hashed = hashlib.sha256()
+    for piece in _json_pieces(value):
+        hashed.update(piece.encode())
+    return hashed.hexdigest()
 
 
-def file_digests(paths: Iterable[L]) -> dict[L, str]:
+def _json_pieces(value: object) -> Iterator[str]:
+    if not isinstance(value, Iterator):
+        yield _encode(value)
+        return
+    yield "["
+    for place, item in enumerate(value):
+        yield ", " * bool(place)
+        yield from _json_pieces(item)
+    yield "]"
+
+
+def hash_here(paths: Sequence[Location]) -> list[str]:
+    with ThreadPoolExecutor(BUCKET_THREADS if any(map(is_uri, paths)) else os.cpu_count()) as pool:
+        return list(pool.map(_hash_file, paths))
+
+
+def file_digests(paths: Iterable[L], hash_files: HashFiles = hash_here) -> dict[L, str]:
     """Of each file's bytes. They are remembered by the file's place, size and times, since MELD's clips are 10 GB."""
     settled = time.time() - SETTLED_SECONDS
     stamps, changed = {}, {}
@@ -49,8 +73,7 @@ def file_digests(paths: Iterable[L]) -> dict[L, str]:
                 digests[path] = known
 
     unknown = [path for path in stamps if path not in digests]
-    with ThreadPoolExecutor(BUCKET_THREADS if any(map(is_uri, unknown)) else os.cpu_count()) as pool:
-        digests.update(zip(unknown, pool.map(_hash_file, unknown), strict=True))
+    digests.update(zip(unknown, hash_files(unknown), strict=True))
     if fresh := [(stamps[path], digests[path]) for path in unknown if changed[path] < settled]:
         with suppress(OSError, sqlite3.Error), closing(_memo()) as memo, memo:
             memo.executemany("INSERT OR REPLACE INTO files VALUES (?, ?)", fresh)

@@ -89,7 +89,7 @@ class RunFeatures:
         if (key := self._keys[name]) not in self._loaded:
             self.graph.models[name] = self.run.pretrained(name)
             spec = self.graph.spec(name, "fp32" if trained["precision"] == "fp32" else roughest_precision(self.device))
-            self._loaded[key] = LoadedExtractor(spec, self.device if spec.uses_gpu else "cpu")
+            self._loaded[key] = LoadedExtractor(spec, self.device)
         return self._loaded[key]
 
     def _use_vectors(self, vectors: Mapping[str, Path | str]) -> None:

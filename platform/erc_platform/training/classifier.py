@@ -14,13 +14,13 @@ from torch import Tensor
 from erc_models.batch import Batch, class_counts
 from erc_models.config import Inputs
 from erc_models.ensemble.network import Ensemble
-from erc_models.layers import fit_scalers
 from erc_models.ridge.network import Ridge
 from erc_platform.corpora.targets import Targets
 from erc_platform.recipe import Recipe
 from erc_platform.training.data import load_split
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.shared_arrays import remove_unused
+from erc_platform.training.steps import fit_scalers_together
 from erc_platform.training.trainer import Diverged, Trainer
 
 _loaded: dict[tuple[str, bool], tuple[list[Batch], list[Batch]]] = {}
@@ -45,7 +45,7 @@ class ClassifierTrainer(Trainer):
         settings = recipe.train
         torch.manual_seed(settings.seed)
         model = recipe.model.build_for(inputs, len(targets), targets.task)
-        fit_scalers(model, train)
+        fit_scalers_together(model, train, device)
         model.to(device)
         optimizer = torch.optim.Adam(
             model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True

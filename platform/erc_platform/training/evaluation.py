@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 from torch import Tensor
 
 from erc_models.ridge.network import Ridge
+from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import SPLITS
 from erc_platform.runs.calibration import Calibration, truth_columns
 from erc_platform.runs.metrics import DEFAULT, score
@@ -18,9 +21,13 @@ from erc_platform.training.steps import outputs
 
 def utterances(experiment: Experiment) -> pa.Table:
     """The dialogues that were scored, row for row as in the predictions, so that a report needs no corpus."""
-    rows = [u for split in ("dev", "test") for u in experiment.manifest.split(split)]
-    names = ("split", "dialogue_id", "utterance_id", "speaker", "text")
-    return pa.table({name: pa.array([getattr(u, name) for u in rows], pa.string()) for name in names})
+    rows = (u for split in ("dev", "test") for u in experiment.manifest.split(split))
+    return pa.table(_text_columns(rows, ["split", "dialogue_id", "utterance_id", "speaker", "text"]))
+
+
+def _text_columns(rows: Iterable[Utterance], names: Sequence[str]) -> dict[str, pa.Array]:
+    columns = zip(*map(attrgetter(*names), rows), strict=True)
+    return {name: pa.array(values, pa.string()) for name, values in zip(names, columns, strict=True)}
 
 
 def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Table, dict[str, Any]]:
@@ -28,7 +35,7 @@ def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Tab
     manifest, targets = experiment.manifest, experiment.manifest.targets
     model = experiment.recipe.model.build_for(experiment.inputs, len(targets), targets.task)
     model.load_state_dict(weights)
-    rows = {split: list(manifest.split(split)) for split in SPLITS}
+    rows = {split: manifest.split(split) for split in SPLITS}
     truth = {split: targets.encode(u.label for u in rows[split]) for split in SPLITS}
     models = {"dev": model.before_refit() if isinstance(model, Ridge) else model, "test": model}
     found = {
@@ -41,10 +48,7 @@ def evaluate(experiment: Experiment, weights: dict[str, Tensor]) -> tuple[pa.Tab
     tables, metrics = [], {}
     for split, own in found.items():
         metrics[split] = score(truth[split], calibration.decide(own), targets)
-        columns = {
-            name: pa.array([getattr(u, name) for u in rows[split]], pa.string())
-            for name in ("split", "dialogue_id", "utterance_id", "label")
-        }
+        columns = _text_columns(rows[split], ["split", "dialogue_id", "utterance_id", "label"])
         tables.append(pa.table(columns | calibration.columns(own) | truth_columns(truth[split], targets)))
     metrics["dev"] |= calibration.fitted
     return pa.concat_tables(tables), metrics

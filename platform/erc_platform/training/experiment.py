@@ -27,14 +27,13 @@ class Experiment:
     @cached_property
     def data_identity(self) -> str:
         specs = {name: self.specs[name] for name in self.recipe.inputs.names()}
-        return digest(
-            [
-                self.manifest.labels,
-                [[u.split, u.dialogue_id, u.utterance_id, u.speaker, u.label] for u in self.manifest],
-                {name: [m.folder, list(map(m.stem, self.manifest.dialogues))] for name, m in specs.items()},
-                *[self.manifest.task] * (self.manifest.task != "classes"),
-            ]
-        )
+        parts = [
+            self.manifest.labels,
+            ([u.split, u.dialogue_id, u.utterance_id, u.speaker, u.label] for u in self.manifest),
+            {name: [m.folder, list(map(m.stem, self.manifest.dialogues))] for name, m in specs.items()},
+            *[self.manifest.task] * (self.manifest.task != "classes"),
+        ]
+        return digest(iter(parts))
 
     @property
     def identity(self) -> str:

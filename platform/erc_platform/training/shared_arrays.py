@@ -36,9 +36,10 @@ def shared(key: str, size: int, read: Callable[[], Iterable[Padded]]) -> list[Pa
             fcntl.flock(file, fcntl.LOCK_SH)
             values = np.memmap(file, np.float32, "c").reshape(-1, size)
         with np.load(path.with_suffix(".npz")) as archive:
-            masks = list(archive.values())
-    parts = np.split(np.asarray(values), np.cumsum([mask.size for mask in masks[:-1]], dtype=int))
-    return [(part.reshape(*mask.shape, size), mask) for part, mask in zip(parts, masks, strict=True)]
+            masks, shapes = archive["masks"], archive["shapes"]
+    starts = shapes[:-1].prod(axis=1).cumsum()
+    parts = zip(np.split(np.asarray(values), starts), np.split(masks, starts), shapes, strict=True)
+    return [(part.reshape(*shape, size), mask.reshape(shape)) for part, mask, shape in parts]
 
 
 def _write(path: Path, dialogues: Iterable[Padded]) -> None:
@@ -48,7 +49,7 @@ def _write(path: Path, dialogues: Iterable[Padded]) -> None:
             for values, mask in dialogues:
                 file.write(values.data)
                 masks.append(mask)
-        np.savez(path.with_suffix(".npz"), *masks)
+        np.savez(path.with_suffix(".npz"), masks=np.concatenate(masks, None), shapes=[mask.shape for mask in masks])
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 import torch
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from erc_models.batch import Batch, in_parts, labelled_rows
+from erc_models.layers import fit_scalers
 from erc_models.losses import Objective
 from erc_platform.errors import within_memory
 
@@ -20,6 +22,13 @@ TOO_LARGE = (
     "One dialogue does not fit in the GPU's memory. Lower compute.trials_per_gpu or the model's sizes, "
     "or cut the longest dialogues."
 )
+
+
+@dataclass(frozen=True)
+class Assigned(Batch):
+    """A dialogue with large features, which only one worker keeps at hand and so always runs."""
+
+    worker: int
 
 
 class MicroBatcher:
@@ -44,6 +53,22 @@ def _summed(tensor: Tensor) -> Tensor:
     if rank_and_size()[1] > 1:
         dist.all_reduce(tensor)
     return tensor
+
+
+def own_share(dialogues: Sequence[Batch]) -> list[Batch]:
+    """This worker's, shortest first."""
+    rank, size = rank_and_size()
+    ordered = sorted(dialogues, key=lambda dialogue: len(dialogue.labels))
+    if assigned := [dialogue for dialogue in ordered if isinstance(dialogue, Assigned)]:
+        return [dialogue for dialogue in assigned if dialogue.worker == rank]
+    return ordered[rank::size]
+
+
+def fit_scalers_together(model: nn.Module, train: Sequence[Batch], device: torch.device | str) -> None:
+    if isinstance(train[0], Assigned):
+        fit_scalers(model, own_share(train), lambda own: _summed(own.to(device, copy=True)).cpu())
+    else:
+        fit_scalers(model, train)
 
 
 def on_first_worker(flag: bool, device: torch.device) -> bool:
@@ -78,10 +103,8 @@ def backward(
     Every worker is given all the dialogues, and runs its share. Averaging the workers' own means, as
     DistributedDataParallel does, would give rows in short dialogues more weight; and a share may be empty.
     """
-    rank, size = rank_and_size()
-    rows = labelled_rows(dialogues)
+    rows, share = labelled_rows(dialogues), own_share(dialogues)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    share = sorted(dialogues, key=lambda dialogue: len(dialogue.labels))[rank::size]
 
     def accumulated(most: int) -> Tensor:
         model.zero_grad()
@@ -95,7 +118,7 @@ def backward(
 
     loss = (parts or MicroBatcher()).fitting(accumulated, len(share))
     gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-    if size > 1:
+    if rank_and_size()[1] > 1:
         _sum_in_place([*gradients, loss])
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient

@@ -60,8 +60,7 @@ def doctor(recipe: Recipe) -> Diagnosis:
                 source = [stand_ins.get(recipe.features[upstream].kind) or computed.get(upstream, absent)]
             try:
                 graph.locate_models([name])
-                on = device if extractor.uses_gpu else "cpu"
-                (computed[name],) = LoadedExtractor(graph.spec(name, roughest), on)([dialogue], source)
+                (computed[name],) = LoadedExtractor(graph.spec(name, roughest), device)([dialogue], source)
             except UserError as error:
                 problem = str(error)
             except ImportError as error:

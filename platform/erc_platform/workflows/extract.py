@@ -12,7 +12,7 @@ from erc_platform.features.stored import StoredFeature
 from erc_platform.recipe import Recipe
 from erc_platform.results import Block, Result
 from erc_platform.workflows.corpus_fit import with_labels, with_media, with_metric
-from erc_platform.workflows.extraction import Extraction
+from erc_platform.workflows.extraction import Extraction, compute_together
 
 
 class Features(Mapping[str, StoredFeature], Result):
@@ -59,6 +59,8 @@ def extract(
     if dry_run:
         return Features({}, [block for extraction in extractions for block in extraction.work_to_do()])
     features, shown = {}, list[Block]()
+    if extractions[1:] and all(each.recipe.compute == extractions[0].recipe.compute for each in extractions):
+        compute_together(extractions)
     for extraction in extractions:
         extraction.build_artifacts(quick_only=bool(limit))
         shown.append(extraction.work_done())

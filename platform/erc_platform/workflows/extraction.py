@@ -12,11 +12,13 @@ from erc_platform import progress
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.survey import require_media, require_text, require_tracks
 from erc_platform.extractors.inference.runtime import Precision, roughest_precision
-from erc_platform.features.coverage import Coverage, Statuses
+from erc_platform.features.coverage import Coverage
 from erc_platform.features.gallery import gallery_jobs
 from erc_platform.features.graph import FeatureGraph, FeatureTask
 from erc_platform.features.store import Store
 from erc_platform.hardware.gpu import local_device
+from erc_platform.io.digests import hash_here
+from erc_platform.io.locations import Location
 from erc_platform.io.media import Segment
 from erc_platform.recipe import Recipe, dump_recipe
 from erc_platform.reports.tables import coverage_table, work_table
@@ -25,6 +27,9 @@ from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.workflows.checks import capacity, check_nodes, check_store
 from erc_platform.workflows.corpus_fit import without
 from erc_platform.workflows.finetune import encoder_jobs, train_encoder
+from erc_platform.workflows.launch import has_cluster
+
+HASHED_ON_WORKERS_FROM = 64
 
 
 class Extraction:
@@ -41,13 +46,14 @@ class Extraction:
     ) -> None:
         check_store(store)
         self.store, self.dry_run, self._only = store, dry_run, only
-        self._statuses: Statuses = {}
+        self._counted: set[str] = set()
+        """The folders of the features whose cuts have been noted."""
         graph = FeatureGraph(recipe.features, only or recipe.inputs.names())
         for medium in (media := graph.reads(MEDIA)):
             require_media(corpus, medium)
         if graph.reads(["text"]):
             require_text(corpus, without(recipe, corpus, "text"))
-        manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media)
+        manifest = replace(corpus, dialogues=corpus.dialogues[:limit]).with_digests(media, hash_media)
         for medium in media:
             require_tracks(manifest, medium, without(recipe, corpus, medium))
         if recipe.compute.gpus and not dry_run:
@@ -57,7 +63,7 @@ class Extraction:
     def resplit(self, recipe: Recipe, corpus: Manifest) -> Extraction:
         """For the same rows and features with another seed or other splits, and so with artifacts of its own.
 
-        The files are not checked or hashed again, and what has been read of the store is shared.
+        The files are not checked or hashed again.
         """
         other = copy(self)
         other._begin(recipe, corpus, corpus.with_digests_of(self.manifest))
@@ -96,28 +102,16 @@ class Extraction:
         train_encoder(job, self.store, self.recipe.compute)
 
     def compute_features(self) -> None:
-        """An earlier recipe, or another job, may have done some of the work since it was planned."""
-        self.store.check_writable()
-        left = [FeatureTask(t.spec, self.store.missing(t.spec, t.todo)) for t in self.graph.tasks.values()]
-        if work := [task for task in left if task.todo]:
-            check_nodes(self.store, self.recipe.compute, _files_read(work))
-        for task in left:
-            self.store.create(task.spec)
-            self.store.make_current(task.spec, self.manifest.dialogues)
-        if work:
-            from erc_platform.distributed.extract import run_tasks
-
-            run_tasks(work, self.store, lambda: capacity(self.recipe.compute))
-            self.computed.update({task.spec.name: sum(map(len, task.todo)) for task in work})
+        compute_together([self])
 
     def run(self) -> list[Coverage]:
         """Computes what is missing, and counts each feature's rows by status. A second call does neither again."""
         if self._coverages is None:
             self.compute_features()
             specs = [task.spec for task in self.graph.tasks.values()]
-            counted = set(self._statuses)
-            self._coverages = [Coverage.of(spec, self.manifest, self.store, self._statuses) for spec in specs]
-            for coverage in (each for each in self._coverages if each.spec.folder not in counted):
+            self._coverages = [Coverage.of(spec, self.manifest, self.store) for spec in specs]
+            for coverage in (each for each in self._coverages if each.spec.folder not in self._counted):
+                self._counted.add(coverage.spec.folder)
                 for reason, count in coverage.cuts().items():
                     where = f"{count} of {coverage.counts.total()} rows"
                     progress.note(f"Not read to the end in {where}: {coverage.spec.name}: {reason}")
@@ -133,10 +127,46 @@ class Extraction:
         return coverage_table(self.run(), self.computed, self.store.uri)
 
 
+def compute_together(extractions: Sequence[Extraction]) -> None:
+    """Stores every feature that waits for no artifact, in one pass over the media.
+
+    They share their store, dialogues and `compute` settings. Another job may have done some of the work since it was
+    planned.
+    """
+    store, compute = extractions[0].store, extractions[0].recipe.compute
+    store.check_writable()
+    left = [
+        (each, FeatureTask(task.spec, store.missing(task.spec, task.todo) if task.todo else ()))
+        for each in extractions
+        for task in each.graph.tasks.values()
+    ]
+    if work := [task for _, task in left if task.todo]:
+        check_nodes(store, compute, _files_read(work))
+    for each, task in left:
+        store.create(task.spec)
+        store.make_current(task.spec, each.manifest.dialogues)
+    if work:
+        from erc_platform.distributed.extract import run_tasks
+
+        run_tasks(work, store, lambda: capacity(compute))
+        for each, task in left:
+            each.computed += Counter({task.spec.name: sum(map(len, task.todo))})
+
+
+def hash_media(files: Sequence[Location]) -> list[str]:
+    """On a cluster's workers, so that the driver reads no clip. A few are not worth starting a node for."""
+    if len(files) < HASHED_ON_WORKERS_FROM or not has_cluster():
+        return hash_here(files)
+    from erc_platform.distributed.hashing import hash_on_workers
+
+    return hash_on_workers(files)
+
+
 def _files_read(tasks: Sequence[FeatureTask]) -> list[str]:
     """The models and files that are named by a path, and one clip of each folder, up to a few dozen."""
     files = [str(model.path) for task in tasks for model in task.spec.models.values() if model.is_named_by_path]
     files += [file for task in tasks for file in task.spec.extractor.files()]
-    inputs = (value for task in tasks for d in task.todo for u in d for value in task.spec.inputs(u).values())
+    decoding = (task for task in tasks if task.spec.extractor.decodes)
+    inputs = (value for task in decoding for d in task.todo for u in d for value in task.spec.inputs(u).values())
     clips = {value.path.rpartition("/")[0]: value.path for value in inputs if isinstance(value, Segment)}
     return [*files, *list(clips.values())[:: len(clips) // 50 + 1]]

@@ -45,4 +45,4 @@ class ComParE(Extractor):
                 raise Unreadable("openSMILE gave values that are not finite")
             return Input({"values": values}, cut)
 
-        return per_turn(read, lambda rows: rows)
+        return per_turn(read, lambda rows: rows, runtime.readers)

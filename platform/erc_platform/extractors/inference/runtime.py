@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
+from erc_platform.extractors.inference.handover import Handover
 from erc_platform.hardware.gpu import use_prebuilt_kernels
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Runtime:
     """It may be lowered between calls, so extractors read it each time."""
     readers: int = 1
     """Threads that decode clips. With more than one, they run ahead of the network."""
+    handover: Handover = field(default_factory=Handover)
 
     def place(self, network: M) -> M:
         """On the device, for inference, with image convolutions in the faster memory layout."""

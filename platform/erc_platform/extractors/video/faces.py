@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain, groupby
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -97,13 +99,9 @@ class Faces(Extractor):
     def load(self, runtime: Runtime) -> Extract:
         if self.crop == "tracks":
             find, embedder = self.load_recognition(runtime)
-            return per_turn(
-                lambda turn: self._tracked(turn, find, embedder, runtime.batch_size), lambda rows: rows, runtime.readers
-            )
+            return per_turn(lambda turn: self._tracked(turn, find, embedder, runtime), iter, runtime.readers)
         find = _whole_frames if self.crop == "frame" else self._load_detector(runtime)
-        return per_turn(
-            lambda turn: self._untracked(turn, find, runtime.batch_size), lambda rows: rows, runtime.readers
-        )
+        return per_turn(lambda turn: self._untracked(turn, find, runtime), iter, runtime.readers)
 
     def _load_detector(self, runtime: Runtime) -> Find:
         return load_detector(self.detector, runtime, self.detect_size, self.threshold)
@@ -113,32 +111,45 @@ class Faces(Extractor):
         return self.max_seconds * self.max_windows
 
     def _frames(self, segment: Segment) -> tuple[Iterator[Frame], float, str | None]:
-        """The frames, the seconds that each crop stands for, and the reason if the segment is cut."""
+        """The frames, the seconds that they cover, and the reason if the segment is cut."""
         frames = read_video(segment, self._limit)
         first = next(frames)
         cut = cut_at(self._limit, "s") if first.span > self._limit else None
-        return chain([first], frames), min(first.span, self._limit) / self.max_crops, cut
+        return chain([first], frames), min(first.span, self._limit), cut
 
-    def _untracked(self, turn: Turn, find: Find, batch_size: int) -> Input[dict[str, Any]]:
-        frames, interval, cut = self._frames(turn.segment("video"))
-        by_interval = groupby((f for f in frames if f.number % self.every == 0), lambda frame: frame.time // interval)
-        firsts = (next(candidates) for _, candidates in by_interval)
-        samples = (Sample(frame.number, frame.time, frame.picture()) for frame in firsts)
-        by_frame = [
-            [self._crop(sample, face) for face in faces[: 1 if self.crop == "largest" else self.max_crops]]
-            for sample, faces in _found(samples, find, min(batch_size, self.max_crops))
-            if len(faces)
-        ]
-        return Input(self._columns(_thinned(by_frame, self.max_crops)), cut)
+    def _untracked(self, turn: Turn, find: Find, runtime: Runtime) -> Input[dict[str, Any]]:
+        segment = turn.segment("video")
+        if not (cropper := runtime.handover.results.get((self, segment))):
+            frames, seconds, cut = self._frames(segment)
+            cropper = _Cropper(self, seconds / self.max_crops, cut)
+            wanted = (frame for frame in frames if frame.number % self.every == 0 and cropper.takes(frame.time))
+            samples = (Sample(frame.number, frame.time, frame.picture()) for frame in wanted)
+            for sample, faces in _found(samples, find, min(runtime.batch_size, self.max_crops)):
+                cropper.add(sample, faces)
+        return Input(self._columns(_thinned(cropper.by_frame, self.max_crops)), cropper.cut)
 
-    def _tracked(self, turn: Turn, find: Find, embedder: Embedder, batch_size: int) -> Input[dict[str, Any]]:
+    def _finds_faces_for(self, other: Extractor) -> bool:
+        """Whether tracking looks at every frame that the other would, with the same detector."""
+        if not (isinstance(other, Faces) and other.crop in ("largest", "all")):
+            return False
+        search = attrgetter("detector", "every", "detect_size", "threshold", "_limit")
+        return (search(self), self.models()["model"]) == (search(other), other.models()["model"])
+
+    def _tracked(self, turn: Turn, find: Find, embedder: Embedder, runtime: Runtime) -> Input[dict[str, Any]]:
         segment, tracker = turn.segment("video"), Tracker(embedder)
-        frames, interval, cut = self._frames(segment)
+        frames, seconds, cut = self._frames(segment)
+        others = filter(self._finds_faces_for, runtime.handover.extractors)
+        croppers = [_Cropper(other, seconds / other.max_crops, cut) for other in others]
         crops: dict[tuple[int, float], Crop] = {}
-        for sample, faces in _found(in_shots(frames, self.every), find, batch_size):
+        interval = seconds / self.max_crops
+        for sample, faces in _found(in_shots(frames, self.every), find, runtime.batch_size):
+            for cropper in croppers:
+                if cropper.takes(sample.time):
+                    cropper.add(sample, faces)
             for face, track in zip(faces, tracker.add(sample, faces[:MOST_TRACKED]), strict=False):
                 if (place := (track.number, min(sample.time // interval, self.max_crops - 1))) not in crops:
                     crops[place] = self._crop(sample, face)
+        runtime.handover.results.update({(cropper.settings, segment): cropper for cropper in croppers})
         columns = self._columns(list(crops.values())) | {"tracks": [track for track, _ in crops]}
         return Input(columns | tracker.columns(self._sound(segment)), cut)
 
@@ -168,6 +179,26 @@ class Faces(Extractor):
             square = cv2.getRectSubPix(sample.picture, (side, side), ((left + right) / 2, (top + bottom) / 2))
             picture = shrunk(square, self.size)
         return sample.number, face, cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+
+
+@dataclass
+class _Cropper:
+    """Crops one clip's faces without tracking them, in the first sampled frame of each interval."""
+
+    settings: Faces
+    interval: float
+    cut: str | None
+    by_frame: list[list[Crop]] = field(default_factory=list)
+    latest: float | None = None
+
+    def takes(self, time: float) -> bool:
+        """Ask once for each sampled frame, in order."""
+        before, self.latest = self.latest, time // self.interval
+        return self.latest != before
+
+    def add(self, sample: Sample, faces: np.ndarray) -> None:
+        if len(kept := faces[: 1 if self.settings.crop == "largest" else self.settings.max_crops]):
+            self.by_frame.append([self.settings._crop(sample, face) for face in kept])
 
 
 def _thinned(by_frame: list[list[Crop]], most: int) -> list[Crop]:

@@ -2,6 +2,7 @@
 
 from erc_platform.io.media.frames import Frame
 from erc_platform.io.media.isolation import duration, isolating, layout, read_audio, read_video, rehearse, require_track
+from erc_platform.io.media.kept_sound import keeping_sound
 from erc_platform.io.media.recording import require_bytes
 from erc_platform.io.media.segment import Absent, Harmful, Segment, Unreadable
 from erc_platform.io.media.sound import SAMPLE_RATE
@@ -15,6 +16,7 @@ __all__ = [
     "Unreadable",
     "duration",
     "isolating",
+    "keeping_sound",
     "layout",
     "read_audio",
     "read_video",

@@ -24,6 +24,7 @@ from erc_platform.errors import UserError
 from erc_platform.io import watchdog
 from erc_platform.io.locations import listing
 from erc_platform.io.media import frames, opening, sound
+from erc_platform.io.media.kept_sound import kept_or
 from erc_platform.io.media.recording import require_bytes
 from erc_platform.io.media.segment import Absent, Harmful, Segment, Unreadable
 
@@ -71,8 +72,12 @@ def read_audio(segment: Segment, max_seconds: float, channel: int | None = None)
 
     A gap in the track is silence. The samples stop where the track ends. With a `channel`, they are that one's alone.
     """
-    rehearse(segment, ["audio"], max_seconds)
-    return sound.read_audio(segment, max_seconds, channel)
+
+    def decode() -> np.ndarray:
+        rehearse(segment, ["audio"], max_seconds)
+        return sound.read_audio(segment, max_seconds, channel)
+
+    return kept_or(decode, segment, max_seconds) if channel is None else decode()
 
 
 def read_video(
