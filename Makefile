@@ -4,7 +4,7 @@ TEXT ?= $(if $(filter file,$(origin DATA)),../shared/data/meld-text,$(DATA))
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-cluster test-headline bench bench-gpu lint
+.PHONY: install demo test test-cluster test-headline bench bench-quick bench-gpu lint
 
 install: $(INSTALLED)
 
@@ -29,7 +29,10 @@ test-headline: $(INSTALLED)
 	$(BIN)/python -m pytest -m headline tests/cluster $(DIALOGUES:%=--dialogues %) $(TURNS:%=--turns %) $(PYTEST_ARGS)
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(ONLY) --data $(DATA) --text $(TEXT) $(RUN:%=--run %) $(PARTS:%=--part %)
+	$(BIN)/python -m benchmarks $(ONLY) --data $(DATA) --text $(TEXT) $(RUN:%=--run %) $(PARTS:%=--part %) $(BENCH_ARGS)
+
+bench-quick:
+	$(MAKE) bench BENCH_ARGS="--quick $(BENCH_ARGS)"
 
 bench-gpu: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gpu

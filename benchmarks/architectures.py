@@ -94,6 +94,16 @@ def roberta_large(folder: Path) -> Case:
     return _rows(Text(), folder, words)
 
 
+def qwen3(folder: Path) -> None:
+    """The layers of Qwen3-0.6B. Those of the 8B model would take minutes to draw and to write."""
+    shape: dict[str, Any] = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28}
+    config = transformers.Qwen3Config(
+        **LARGE, **shape, num_attention_heads=16, num_key_value_heads=8, tie_word_embeddings=True
+    )
+    transformers.Qwen3ForCausalLM(config).save_pretrained(folder)
+    _vocabulary(folder)
+
+
 def bart_large(folder: Path) -> Case:
     transformers.BartForConditionalGeneration(transformers.BartConfig(**LARGE)).save_pretrained(folder)
     _vocabulary(folder)

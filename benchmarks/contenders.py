@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import timeit
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import CORES, ERC, Cost, calling, measured
 from erc_platform.corpora import load_corpus
+from erc_platform.corpora.dialogues import shards
 from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.manifest_file import write_manifest
-from erc_platform.extractors.inference.runtime import best_precision
+from erc_platform.extractors.inference.runtime import best_precision, roughest_precision
 from erc_platform.features.extraction import GroupWriter
 from erc_platform.features.graph import FeatureGraph, FeatureTask
 from erc_platform.features.spec import FeatureSpec
 from erc_platform.features.store import Store
 from erc_platform.features.task_groups import Shard, task_groups
 from erc_platform.hardware.allocator import keep_freed_memory
+from erc_platform.io.digests import hash_here
 from erc_platform.recipe import load_recipe
+
+Rival = Callable[[str, str, str, str], None]
+"""Takes the recipe, the manifest, the product's store and a folder for its own files."""
 
 
 def in_pool(work: Callable[..., Any], items: Iterable[tuple]) -> list[Any]:
@@ -30,11 +37,16 @@ def in_pool(work: Callable[..., Any], items: Iterable[tuple]) -> list[Any]:
     return results
 
 
+def last_rows(corpus: Manifest, rows: int) -> Manifest:
+    """Whole dialogues from the corpus's end, with about so many rows."""
+    return replace(corpus, dialogues=tuple(shards(corpus.dialogues[::-1], rows)[0]))
+
+
 def planned(recipe: str, data: str, store: str) -> tuple[Manifest, dict[str, FeatureTask]]:
     settings, manifest = load_recipe(recipe), load_corpus(data).with_digests(MEDIA)
     graph = FeatureGraph(settings.features, settings.inputs.names())
     graph.locate_models()
-    return manifest, graph.plan(manifest.dialogues, Store(store), best_precision("cpu"))
+    return manifest, graph.plan(manifest.dialogues, Store(store), roughest_precision("cpu"))
 
 
 def without_ray(recipe: str, data: str, store: str) -> None:
@@ -53,21 +65,58 @@ def _write(specs: Sequence[FeatureSpec], shard: Shard, store: str) -> None:
 
 
 def race(
-    recipe: Path, whole: Manifest, token: Manifest, scripts: Callable[[str, str, str, str], None], folder: Path
+    recipe: Path, whole: Manifest, token: Manifest, rivals: Mapping[str, Rival], folder: Path
 ) -> dict[str, tuple[Cost, Cost]]:
-    """Leaves the whole input's manifest, store and scripts' files in `folder/whole`."""
-    costs: dict[str, list[Cost]] = {"scripts": [], "no Ray": [], "erc": []}
-    for name, manifest in (("whole", whole), ("token", token)):
+    """The first rival is the usual script, which leaves the allocator as it is.
+
+    Leaves the whole input's manifest and store in `folder/whole`, and each rival's files under its name there.
+    """
+    costs: dict[str, list[Cost]] = {name: [] for name in (*rivals, "no Ray", "erc")}
+    for name, manifest in (("token", token), ("whole", whole)):
         here = folder / name
         write_manifest(manifest, data := here / "data.parquet")
-        planned(str(recipe), str(data), str(here / "store"))  # Downloads and digests are in nobody's time.
+        for task in planned(str(recipe), str(data), str(here / "store"))[1].values():
+            for model in task.spec.models.values():  # Downloads, digests and cold disks are in nobody's time.
+                hash_here([file for file in [model.path, *model.path.glob("*")] if file.is_file()])
         costs["erc"].append(
             measured([*ERC, "extract", recipe, "--data", data, "--store", here / "store", "compute.gpus=0"])
         )
         costs["no Ray"].append(calling(without_ray, recipe, data, here / "plain"))
-        (here / "scripts").mkdir()
-        costs["scripts"].append(calling(scripts, recipe, data, here / "store", here / "scripts"))
-    return {name: (whole_cost, start) for name, (whole_cost, start) in costs.items()}
+        for place, (title, rival) in enumerate(rivals.items()):
+            (here / title).mkdir()
+            costs[title].append(calling(rival, recipe, data, here / "store", here / title, tuned=place > 0))
+    return {name: (whole_cost, start) for name, (start, whole_cost) in costs.items()}
+
+
+def best_autocast() -> Any:
+    import torch
+
+    return torch.autocast("cpu", torch.bfloat16, enabled=best_precision("cpu") == "bf16")
+
+
+def export_onnx(network: Any, examples: Mapping[str, Any], path: Path, free_axes: Sequence[int] = (0,)) -> None:
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        axes = {name: list(free_axes) for name in examples}
+        arguments = tuple(examples.values())
+        torch.onnx.export(network.eval(), arguments, path, input_names=[*examples], dynamic_axes=axes, dynamo=False)
+
+
+def onnx_session(path: Path) -> Callable[..., list[Any]]:
+    """From tensors to tensors, on one thread."""
+    import onnxruntime
+    import torch
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+    def run(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        named = {slot.name: own.contiguous().numpy() for slot, own in zip(session.get_inputs(), inputs, strict=True)}
+        return list(map(torch.from_numpy, session.run(None, named)))
+
+    return run
 
 
 def best_batch(forward: Callable[[int], object], sizes: Sequence[int]) -> int:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.architectures import roberta_large, words
+from benchmarks.architectures import qwen3, roberta_large, words
 from erc_models.batch import Batch
 from erc_models.config import FeatureShape
 from erc_platform import console
@@ -64,9 +65,9 @@ def _classifier(name: str, corpus: Manifest, device: str) -> Trainer:
     return ClassifierTrainer(load_recipe(name), inputs, corpus.targets, batches("train"), batches("dev"), device)
 
 
-def _encoder(name: str, model: Path, corpus: Manifest, device: str) -> Trainer:
+def _encoder(name: str, model: Path, corpus: Manifest, device: str, *settings: str) -> Trainer:
     return EncoderTrainer(
-        EncoderJob.of(load_recipe(name), "text", locate({"text": str(model)})["text"], corpus), device
+        EncoderJob.of(load_recipe(name, settings), "text", locate({"text": str(model)})["text"], corpus), device
     )
 
 
@@ -76,11 +77,19 @@ def _loops(folder: Path, corpus: Manifest, device: str) -> Iterator[tuple[str, C
     yield from (
         (f"{name}'s RoBERTa-large", partial(_encoder, name, model, corpus, device)) for name in ("ssean", "best")
     )
+    if not find_spec("peft"):
+        console.say("LoRA is left out, since the extra `llm` is not installed.")
+        return
+    qwen3(model := folder / "qwen3")
+    yield (
+        "llm's LoRA on Qwen3-0.6B",
+        partial(_encoder, "llm", model, corpus, device, "finetune.text.lora.four_bit=false"),
+    )
 
 
 def run(folder: Path, device: str) -> None:
     on_gpu, rows = device == "cuda", []
-    corpus = _corpus(folder / "corpus", DIALOGUES["train"] if on_gpu else 2)
+    corpus = _corpus(folder / "corpus", DIALOGUES["train"] if on_gpu else 1)
     for name, build in _loops(folder, corpus, device):
         release_memory(device)
         if on_gpu:

@@ -17,10 +17,12 @@ import numpy as np
 import psutil
 
 from erc_platform import console
+from erc_platform.extractors.inference.runtime import best_precision
 
 CORES = len(os.sched_getaffinity(0))
 ERC = [sys.executable, "-m", "erc_platform"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+OUR_ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 SAMPLE_SECONDS = 3
 """Reading every process's memory map is work too."""
 
@@ -78,32 +80,40 @@ def _share(process: psutil.Process) -> int:
     return 0
 
 
-def calling(function: Callable[..., object], *arguments: object) -> Cost:
-    """A function of strings, with one thread to a process."""
+def as_command(function: Callable[..., object], *arguments: object) -> list[object]:
+    """A function of strings, in a process of its own."""
     code = f"import sys, {function.__module__} as module; module.{function.__name__}(*sys.argv[1:])"
-    return measured([sys.executable, "-c", code, *arguments], ONE_THREAD)
+    return [sys.executable, "-c", code, *arguments]
 
 
-def compare(title: str, costs: Mapping[str, tuple[Cost, Cost]], floor: Cost) -> None:
-    """Each contender has its cost on the whole input and on a token one, which is its start."""
+def calling(function: Callable[..., object], *arguments: object, tuned: bool = True) -> Cost:
+    """With one thread to a process and, if `tuned`, the product's settings of the allocator."""
+    return measured(as_command(function, *arguments), ONE_THREAD | (OUR_ALLOCATOR if tuned else {}))
+
+
+def compare(title: str, costs: Mapping[str, tuple[Cost, Cost]], floor: Cost | None = None) -> None:
+    """Each contender has its cost on the whole input and on a token one, which is its start.
+
+    The first is the usual script, and the best is the fastest that is not the product.
+    """
+    cold = {name: whole.seconds for name, (whole, _) in costs.items()}
     warm = {name: whole.seconds - start.seconds for name, (whole, start) in costs.items()}
-    least = float(floor.output.split()[-1])
+    best_cold, best = (min(own[name] for name in costs.keys() - {"erc", "no Ray"}) for own in (cold, warm))
+    least, first = float(floor.output.split()[-1]) if floor else 0, next(iter(costs))
     rows = [
         [
             name,
-            f"{whole.seconds:.1f}",
-            f"{costs['scripts'][0].seconds / whole.seconds:.2f}",
-            f"{start.seconds:.1f}",
-            f"{warm[name]:.1f}",
-            f"{warm['scripts'] / warm[name]:.2f}",
-            f"{warm[name] / least:.2f}",
+            *(f"{seconds:.1f}" for seconds in (cold[name], start.seconds, warm[name])),
+            *(f"{ratio:.2f}" for ratio in (best_cold / cold[name], best / warm[name], warm[first] / warm[name])),
+            f"{warm[name] / least:.2f}" if floor else "",
             f"{whole.memory:.1f}",
         ]
         for name, (whole, start) in costs.items()
     ]
-    rows.append(["floor", "", "", "", f"{least:.1f}", f"{warm['scripts'] / least:.2f}", "1.00", f"{floor.memory:.1f}"])
-    header = ["", "cold, s", "x scripts", "start, s", "once started, s", "x scripts", "/ floor", "peak GB"]
-    console.table(f"{title}, on {CORES} cores", header, rows)
+    if floor:
+        rows.append(["floor", "", "", f"{least:.1f}", "", f"{best / least:.2f}", f"{warm[first] / least:.2f}", "", ""])
+    header = ["", "cold, s", "start, s", "once started, s", "cold x best", "x best", f"x {first}", "/ floor", "peak GB"]
+    console.table(f"{title}, on {CORES} cores in {best_precision('cpu')}", header, rows)
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -6,7 +6,6 @@ import asyncio
 import signal
 import socket
 import subprocess
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ import aiohttp
 import numpy as np
 
 import erc_platform as erc
-from benchmarks.measure import CORES, ERC
+from benchmarks.measure import CORES, ERC, as_command
 from erc_platform import console
 
 CLIENTS, REQUESTS, WARM_UP, TURNS = 16, 480, 48, 1
@@ -45,7 +44,20 @@ def plain(run: str, port: str) -> None:
     uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="error")
 
 
-async def _load(process: subprocess.Popen, port: int, bodies: Sequence[dict]) -> tuple[float, list[float], list]:
+def served(command: Sequence[object], bodies: Sequence[dict], warm_up: int = WARM_UP) -> tuple[float, list, list]:
+    """Starts a server, whose last word is its port, and asks it."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen([*map(str, command), str(port)], stderr=subprocess.DEVNULL) as process:
+        try:
+            return asyncio.run(_load(process, port, bodies, warm_up))
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+async def _load(
+    process: subprocess.Popen, port: int, bodies: Sequence[dict], warm_up: int
+) -> tuple[float, list[float], list]:
     """The seconds for all, each one's seconds, and the answers."""
     async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
         while process.poll() is None:
@@ -61,9 +73,9 @@ async def _load(process: subprocess.Popen, port: int, bodies: Sequence[dict]) ->
                 answer = await (await session.post("/predict", json=body, raise_for_status=True)).json()
                 return time.perf_counter() - began, answer["utterances"]
 
-        await asyncio.gather(*map(ask, bodies[:WARM_UP]))
+        await asyncio.gather(*map(ask, bodies[:warm_up]))
         began = time.perf_counter()
-        waits, answers = zip(*await asyncio.gather(*map(ask, bodies[WARM_UP:])), strict=True)
+        waits, answers = zip(*await asyncio.gather(*map(ask, bodies[warm_up:])), strict=True)
         return time.perf_counter() - began, list(waits), list(answers)
 
 
@@ -74,21 +86,12 @@ def run(options: Namespace, folder: Path) -> None:
     rows = list(erc.load_corpus(options.text, progress=False).split("train"))[: (WARM_UP + REQUESTS) * TURNS]
     turns = [{"speaker": u.speaker, "text": u.text} for u in rows]
     bodies = [{"utterances": turns[first : first + TURNS]} for first in range(0, len(turns), TURNS)]
-    code = "import sys, benchmarks.serving as module; module.plain(*sys.argv[1:])"
-    commands = {
-        "plain FastAPI": [sys.executable, "-c", code, options.run],
+    commands: dict[str, Sequence[object]] = {
+        "plain FastAPI": as_command(plain, options.run),
         "erc serve": [*ERC, "serve", options.run, "--port"],
         "erc serve --replicas 1": [*ERC, "serve", options.run, "--replicas", "1", "--port"],
     }
-    found = {}
-    for name, command in commands.items():
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        with subprocess.Popen([*command, str(port)], stderr=subprocess.DEVNULL) as process:
-            try:
-                found[name] = asyncio.run(_load(process, port, bodies))
-            finally:
-                process.send_signal(signal.SIGINT)
+    found = {name: served(command, bodies) for name, command in commands.items()}
     slowest = found["plain FastAPI"][0]
     table = [
         [

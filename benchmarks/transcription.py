@@ -58,7 +58,7 @@ def _recogniser() -> Recogniser:
 
 
 def speakers(options: Namespace, folder: Path) -> None:
-    made = conversations(options.speech, folder)
+    made = conversations(options.corpora, folder)
     found, rows = dict(list(transcribed(list(made), folder).groupby("dialogue_id"))), []
     for file, truth in made.items():
         right, total = right_seconds(truth, own := found[file.stem])
@@ -71,7 +71,7 @@ def speakers(options: Namespace, folder: Path) -> None:
 
 
 def true_cuts(options: Namespace, folder: Path) -> None:
-    made = conversations(options.speech, folder)
+    made = conversations(options.corpora, folder)
     said = [" ".join(turn.text for turn in truth) for truth in made.values()]
     whisper, files = _recogniser().whisper, {turn.file for truth in made.values() for turn in truth}
     cut = {file: "".join(each.text for each in whisper.transcribe(samples_of(file), "en")[0]) for file in files}
@@ -85,7 +85,7 @@ def diarisation(options: Namespace, folder: Path) -> None:
     from pyannote.metrics.diarization import DiarizationErrorRate
 
     rows = []
-    for file in sorted((options.speech / "recordings").glob("*.flac")):
+    for file in sorted((options.corpora / "recordings").glob("*.flac")):
         (truth,) = load_rttm(file.with_suffix(".rttm")).values()
         row, whole = [file.stem, len(truth.labels())], Timeline([Segment(0, duration(str(file)))])
         for given in ([], ["--speakers", len(truth.labels())]):
@@ -108,7 +108,7 @@ def speed(options: Namespace, folder: Path) -> None:
     from faster_whisper import BatchedInferencePipeline
 
     recogniser = _recogniser()
-    sound = samples_of(list(conversations(options.speech, folder))[-1])
+    sound = samples_of(list(conversations(options.corpora, folder))[-1])
     seconds = len(sound) / SAMPLE_RATE
 
     def ours() -> Any:
@@ -137,7 +137,7 @@ def speed(options: Namespace, folder: Path) -> None:
 
 
 def memory(options: Namespace, folder: Path) -> None:
-    sound, rows = samples_of(list(conversations(options.speech, folder))[-1]), []
+    sound, rows = samples_of(list(conversations(options.corpora, folder))[-1]), []
     for minutes in (0.1, 6, 60):  # The first converts the model.
         file = write_wav(folder / f"{minutes}.wav", np.resize(sound, int(60 * minutes * SAMPLE_RATE)))
         words = ["--whisper", "openai/whisper-tiny", "--store", folder / "store", "--out", file.with_suffix(".csv")]

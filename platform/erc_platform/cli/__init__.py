@@ -1,6 +1,8 @@
 """The `erc` command: it runs a command, prints its result, and turns errors into an exit status."""
 
+import atexit
 import functools
+import gc
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
@@ -25,7 +27,10 @@ def _as_command(command: Callable[..., Any]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         from erc_platform import console, process_state, progress
+        from erc_platform.hardware.allocator import collect_rarely
 
+        collect_rarely()
+        atexit.register(gc.freeze)  # A last collection would take half a second, to free what the system frees anyway.
         try:
             with process_state.restoring(), progress.reporting_to(console.ConsoleProgress()):
                 process_state.interrupt_on_sigterm()

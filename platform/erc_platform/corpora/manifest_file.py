@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import zip_longest
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from erc_platform.corpora.dialogues import Utterance, group_dialogues
+from erc_platform.corpora.dialogues import Utterance, group_dialogues, shards
 from erc_platform.corpora.manifest import MAX_FOLDS, SPLITS, Manifest
 from erc_platform.corpora.targets import Targets, checked_task
 from erc_platform.errors import UserError, check_format
@@ -52,13 +52,15 @@ SCHEMA = pa.schema(
 def write_manifest(manifest: Manifest, path: Path) -> None:
     about = {"corpus": manifest.corpus, "labels": manifest.labels, "protocol": manifest.protocol}
     metadata = {"format_version": FORMAT_VERSION, **about, "remarks": manifest.remarks}
-    rows = [asdict(u) for u in manifest]
-    table = pa.Table.from_pylist(rows, SCHEMA.with_metadata({METADATA_KEY: json.dumps(metadata)}))
-    for title in dict.fromkeys(title for row in rows for title in row["extra"] or ()):
-        if title not in (*SCHEMA.names, TARGETS):
-            table = table.append_column(title, pa.array([(row["extra"] or {}).get(title) for row in rows], pa.string()))
+    titles = [t for t in dict.fromkeys(t for u in manifest for t in u.extra or ()) if t not in (*SCHEMA.names, TARGETS)]
+    schema = pa.schema([*SCHEMA, *((title, pa.string()) for title in titles)], {METADATA_KEY: json.dumps(metadata)})
+    values, batches = attrgetter(*SCHEMA.names), []
+    for group in shards(manifest.dialogues, ROWS_AT_A_TIME):
+        rows = ((*values(u), *map((u.extra or {}).get, titles)) for dialogue in group for u in dialogue)
+        batches.append(pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
+    table = pa.Table.from_batches(batches, schema)
     if manifest.task != "classes":
-        table = table.append_column(TARGETS, pa.repeat(json.dumps([manifest.task, *manifest.labels]), len(rows)))
+        table = table.append_column(TARGETS, pa.repeat(json.dumps([manifest.task, *manifest.labels]), len(table)))
     write_whole(path, parquet_bytes(table))
 
 

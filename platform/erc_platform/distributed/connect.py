@@ -13,9 +13,11 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest.mock import DEFAULT, patch
 
 import ray
 from ray._private import ray_constants
+from ray._private.node import Node
 
 import erc_models
 import erc_platform
@@ -34,7 +36,12 @@ QUIET = {
     "RAY_PROMETHEUS_HOST": "DISABLED",
     # There is no dashboard to read them, and collecting them takes a hundredth of two cores.
     "RAY_enable_metrics_collection": "0",
+    # A worker that is started ahead of time lacks this job's environment, and so is never used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
+NEEDLESS = ("start_api_server", "start_monitor", "start_log_monitor")
+"""One machine needs no usage reporter, autoscaler or log forwarder. `ray.init` has no option to leave them out."""
 LOGGING: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 TOKEN = secrets.token_hex(32)
 """The embedded Ray's, by which `is_embedded` knows it."""
@@ -79,7 +86,8 @@ def start_embedded(**resources: Any) -> None:
     os.environ["HOME"] = str(home)
     try:
         workers = {"HOME": real_home, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **ONE_ARENA}
-        ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **LOGGING, **resources)
+        with patch.multiple(Node, **dict.fromkeys(NEEDLESS, DEFAULT)):
+            ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **LOGGING, **resources)
     finally:
         os.environ["HOME"] = real_home
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ def best_precision(device: str) -> Precision:
         import torch
 
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() == "AVX2":
+        return "fp32"
     # torch knows this too, but takes seconds to import.
     flags = CPU_INFO.read_text().split() if CPU_INFO.exists() else []
     return "bf16" if "avx512_bf16" in flags or "amx_bf16" in flags else "fp32"
