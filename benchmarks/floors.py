@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 from importlib import import_module
 from typing import Any
 
 
 def read(table: str, *libraries: str) -> None:
+    gc.disable()
+    atexit.register(gc.freeze)
     from pyarrow import csv
 
     for name in libraries:

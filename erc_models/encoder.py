@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from erc_models.batch import UNLABELLED, Batch, Feature
 
@@ -20,13 +19,15 @@ Position = Literal["mean", "first", "mask", "last"]
 """Which of an utterance's tokens stand for it. The mask is the last but one, and "last" is for a decoder."""
 
 
-def passage_batch(passage: Passage, labels: Tensor | None = None) -> Batch:
-    ids = pad_sequence([torch.tensor(tokens) for tokens in passage], batch_first=True, padding_value=-1)
+def passage_batch(passages: Sequence[Passage], labels: Tensor | None = None) -> Batch:
+    rows, turns = [tokens for passage in passages for tokens in passage], list(map(len, passages))
+    longest = max(map(len, rows))
+    ids = torch.tensor([[*tokens, *[-1] * (longest - len(tokens))] for tokens in rows])
     return Batch(
         {"tokens": Feature(ids[..., None], ids >= 0)},
-        turns=torch.ones(1, len(passage), dtype=torch.bool),
-        speakers=torch.zeros(len(passage), dtype=torch.long),
-        labels=torch.full((len(passage),), UNLABELLED) if labels is None else labels,
+        turns=torch.arange(max(turns)) < torch.tensor(turns)[:, None],
+        speakers=torch.zeros(len(rows), dtype=torch.long),
+        labels=torch.full((len(rows),), UNLABELLED) if labels is None else labels,
     )
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import pickle
 import sys
 import zlib
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
-from itertools import chain, groupby
+from itertools import chain, groupby, starmap
 from operator import attrgetter
 from typing import Any
 
 from erc_platform.io.digests import digest
 from erc_platform.io.media import Segment
 
-KEPT_OPEN = 2048
-"""Dialogues whose utterances stay in memory as objects. MELD has 1,433."""
+KEPT_OPEN = 16_384
+"""Dialogues whose utterances stay in memory as objects. MELD has 1,433, and DailyDialog 13,118."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +64,12 @@ class Compressed(Dialogue):
     __slots__ = ("_bytes", "_length", "id", "split", "stems")
 
     def __init__(self, utterances: Iterable[Utterance]) -> None:
-        rows = list(map(_values, utterances))
-        self._bytes, self._length = zlib.compress(pickle.dumps(rows)), len(rows)
-        self.split, self.id = sys.intern(rows[0][0]), rows[0][1]
+        own = tuple(utterances)
+        self._bytes, self._length = zlib.compress(pickle.dumps(list(map(_values, own))), level=1), len(own)
+        self.split, self.id = sys.intern(own[0].split), own[0].dialogue_id
         self.stems: tuple[tuple[str, str], ...] = ()
         """The names of its files in the store, which are slow to compute, by what they were computed from."""
+        _keep(self._bytes, own)
 
     def __len__(self) -> int:
         return self._length
@@ -86,9 +87,20 @@ class Compressed(Dialogue):
         return repr(tuple(self))
 
 
-@lru_cache(KEPT_OPEN)
+_open: OrderedDict[bytes, tuple[Utterance, ...]] = OrderedDict()
+
+
+def _keep(compressed: bytes, utterances: tuple[Utterance, ...]) -> tuple[Utterance, ...]:
+    _open[compressed] = utterances
+    if len(_open) > KEPT_OPEN:
+        _open.popitem(last=False)
+    return utterances
+
+
 def _opened(compressed: bytes) -> tuple[Utterance, ...]:
-    return tuple(Utterance(*row) for row in pickle.loads(zlib.decompress(compressed)))
+    if utterances := _open.get(compressed):
+        return utterances
+    return _keep(compressed, tuple(starmap(Utterance, pickle.loads(zlib.decompress(compressed)))))
 
 
 def split_of(dialogue: Dialogue) -> str:

@@ -89,11 +89,10 @@ def _fold(
     held_out = frozenset((u.dialogue_id, u.utterance_id) for u in tested)
 
     def moved(u: Utterance) -> Utterance:
-        is_context = (split := splits.get(u.dialogue_id, "train")) == "test" and (
-            u.dialogue_id,
-            u.utterance_id,
-        ) not in held_out
-        return replace(u, split=split, label=None if is_context else u.label)
+        split = splits.get(u.dialogue_id, "train")
+        if split == "test" and (u.dialogue_id, u.utterance_id) not in held_out:  # It is only context.
+            return replace(u, split=split, label=None)
+        return u if u.split == split else replace(u, split=split)
 
     protocol += f"; each fold's dev drawn from its train part by {'speaker' if groups[1:] else 'dialogue'}"
     own = tuple(Compressed(map(moved, dialogue)) for dialogue in dialogues.values())

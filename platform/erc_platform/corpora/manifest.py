@@ -154,4 +154,5 @@ def _with_digests(dialogues: Sequence[Dialogue], media: Sequence[str], hash_file
         found: dict = {f"{m}_digest": digests.get(getattr(u, f"{m}_path")) for m in media}
         return replace(u, **found)
 
-    return (Compressed(map(refreshed, dialogue)) for dialogue in dialogues)
+    fields = attrgetter(*(f"{m}_{name}" for m in media for name in ("path", "digest")))
+    return (Compressed(map(refreshed, d)) if any(any(fields(u)) for u in d) else d for d in dialogues)

@@ -36,7 +36,8 @@ from erc_platform.training.data import to_batch
 from erc_platform.training.steps import outputs
 from erc_platform.transcription.transcriber import Method, Settings, Transcriber
 
-SHARD_ROWS = 64
+FEWEST_SHARD_ROWS, MOST_SHARD_ROWS = 64, 1024
+"""Between these, the slowest feature decides. Text is sorted by length within a shard, and gains from a large one."""
 ABOUT = pa.schema(
     {name: pa.string() for name in ("dialogue_id", "utterance_id", "speaker", "text")}
     | {"start": pa.float64(), "end": pa.float64(), "label": pa.string()}
@@ -168,8 +169,11 @@ class Predictor:
         manifest = manifest.with_digests(media)
         sources = [features.prepare(manifest, gallery, vectors or {}) for features in self._features]
 
+        wanted = (extractor.shard_rows for extractor in self._features[0].graph.extractors.values())
+        rows_at_a_time = max(min(MOST_SHARD_ROWS, *wanted), FEWEST_SHARD_ROWS)
+
         def extracted() -> Iterator[list[list[Extracted]]]:
-            for shard in shards(manifest.dialogues, SHARD_ROWS):
+            for shard in shards(manifest.dialogues, rows_at_a_time):
                 computed: dict[str, list[list[Row]]] = {}
                 yield [each.extract(shard, own, computed) for each, own in zip(self._features, sources, strict=True)]
                 advance(sum(map(len, shard)))

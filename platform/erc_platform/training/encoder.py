@@ -44,7 +44,7 @@ def _load_passages(job: EncoderJob, reader: Reader, split: str) -> list[Batch]:
         # Each window of a long utterance has its label.
         windows = [u for u, count in zip(spoken, reading.windows, strict=True) for _ in range(count)]
         labels = label_tensor(windows, job.manifest.targets).split(list(map(len, reading.passages)))
-        batches += map(passage_batch, reading.passages, labels)
+        batches += [passage_batch([passage], own) for passage, own in zip(reading.passages, labels, strict=False)]
     if not (batches := [batch for batch in batches if batch.labelled.any()]):
         raise UserError(f"{job.manifest.source} has no {split} row with text and a label. Set finetune=null.")
     return sorted(batches, key=_tokens)

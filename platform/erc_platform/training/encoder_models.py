@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
 
 from erc_models.encoder import QueryClassifier, UtteranceClassifier, upper_layers
+from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.errors import loading
 from erc_platform.extractors.base import Turn
 from erc_platform.extractors.inference.hugging_face import load_network
@@ -18,6 +20,9 @@ from erc_platform.io.records import write_record
 from erc_platform.pretrained import weights as stored
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.trainer import History, best_epoch
+
+MOST_TOKENS_TO_A_CHARACTER = 20
+"""UTF-8 has up to four bytes to one, and a tokenizer's normalisation may spell it out."""
 
 
 def open_reader(job: EncoderJob) -> Reader:
@@ -51,6 +56,12 @@ def build_classifier(job: EncoderJob, reader: Reader, device: torch.device, bf16
     return QueryClassifier(loaded, words, reader.position, bf16).to(device)
 
 
+def _maybe_cut(job: EncoderJob, reader: Reader) -> Iterator[Dialogue]:
+    """The dialogues with a line that is long enough to be worth counting its tokens again."""
+    safe = reader.max_tokens * job.max_windows / MOST_TOKENS_TO_A_CHARACTER
+    return (d for d in job.manifest.dialogues if any(len(u.speaker) + len(u.text) + 2 > safe for u in d))
+
+
 def write_weights(job: EncoderJob, weights: dict[str, Tensor], history: History, folder: Path) -> None:
     reader = open_reader(job)
     learnt = {name.removeprefix("network."): value for name, value in weights.items() if name.startswith("network.")}
@@ -74,7 +85,7 @@ def write_weights(job: EncoderJob, weights: dict[str, Tensor], history: History,
         "history": history,
         "seen": {split: stored.seen_in(job.manifest.split(split)) for split in ("train", "dev")},
     }
-    readings = (reader.read([Turn(u.speaker, u.text) for u in d]) for d in job.manifest.dialogues)
+    readings = (reader.read([Turn(u.speaker, u.text) for u in d]) for d in _maybe_cut(job, reader))
     if cuts := Counter(cut for reading in readings for cut in reading.cuts if cut):
         record["cut"] = cuts
     write_record(folder / stored.RECORD, stored.FORMAT_VERSION, record)

@@ -83,7 +83,6 @@ class TextEncoder(Extractor):
     ) -> Callable[[Dialogues], list[Input[np.ndarray]]]:
         import torch
 
-        from erc_models.batch import collate
         from erc_models.encoder import encode, passage_batch
         from erc_platform.extractors.text.passages import Reader
 
@@ -98,7 +97,7 @@ class TextEncoder(Extractor):
             found: dict[Passage, Sequence[np.ndarray]] = {}
             lengths, most = {p: sum(map(len, p)) for p in passages}, runtime.batch_size * TOKENS_TO_AN_ITEM
             for group in by_tokens(lengths, most, most_padding=PADDING * most):
-                batch = collate([passage_batch(passage) for passage in group]).to(network.device)
+                batch = passage_batch(group).to(network.device)
                 with torch.inference_mode():
                     rows = iter(to_numpy(encode(network, batch, self.layers, reader.position)))
                 found.update({passage: [next(rows) for _ in passage] for passage in group})
