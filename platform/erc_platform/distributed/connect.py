@@ -11,7 +11,9 @@ import shutil
 import socket
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Any
 from unittest.mock import DEFAULT, patch
 
@@ -84,12 +86,15 @@ def start_embedded(**resources: Any) -> None:
     on_exit(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
     os.environ["HOME"] = str(home)
+    # Ray's libraries need it next, and meanwhile this process only waits.
+    (importing := Thread(target=import_module, args=["pandas"])).start()
     try:
         workers = {"HOME": real_home, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **ONE_ARENA}
         with patch.multiple(Node, **dict.fromkeys(NEEDLESS, DEFAULT)):
             ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **LOGGING, **resources)
     finally:
         os.environ["HOME"] = real_home
+        importing.join()
 
 
 def _reread_authentication() -> None:
