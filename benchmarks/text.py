@@ -23,6 +23,7 @@ from benchmarks.contenders import (
     race,
 )
 from benchmarks.measure import CORES, calling, compare, cosines, require_agreement
+from erc_platform import console
 from erc_platform.corpora import load_corpus
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.extractors.inference.batching import batched
@@ -42,11 +43,13 @@ def run(options: Namespace, folder: Path) -> None:
     costs = race(recipe, corpus, token, {"scripts": scripts, "good script": good, "ONNX Runtime": with_onnx}, folder)
     places = [str(recipe), str(folder / "whole" / "data.parquet"), str(folder / "whole" / "store")]
     compare(f"{sum(map(len, corpus.dialogues)):,} utterances", costs, calling(floor, *places))
-    spec, found = planned(*places)[1]["text"].spec, []
-    for dialogue, table in zip(corpus.dialogues, Store(places[2]).read_each(spec, corpus.dialogues), strict=True):
-        plain = [np.load(folder / "whole" / "scripts" / f"{u.dialogue_id}-{u.utterance_id}.npy") for u in dialogue]
-        found += cosines(table["values"].to_pylist(), np.stack(plain)).tolist()
-    require_agreement({"text": found})
+    exact = np.stack([np.load(folder / "whole" / "scripts" / f"{u.dialogue_id}-{u.utterance_id}.npy") for u in corpus])
+    for rival in ("good script", "ONNX Runtime"):
+        lowest = cosines(np.load(folder / "whole" / rival / "all.npy"), exact).min()
+        console.say(f"{rival}: the lowest cosine with fp32 is {lowest:.5f}")
+    tables = Store(places[2]).read_each(planned(*places)[1]["text"].spec, corpus.dialogues)
+    found = np.concatenate([table["values"].to_pylist() for table in tables])
+    require_agreement({"text": cosines(found, exact).tolist()})
 
 
 @cache
@@ -101,8 +104,9 @@ def good(recipe: str, data: str, store: str, out: str, onnx: Path | None = None)
     manifest, tasks = planned(recipe, data, store)
     folder = tasks["text"].spec.models["model"].path
     encoded = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch([u.text for u in manifest])
-    rows = sorted((each.ids for each in encoded), key=len, reverse=True)
-    np.save(f"{out}/all.npy", np.concatenate(in_pool(_good, [(folder, onnx, batch) for batch in batched(rows, BATCH)])))
+    order = np.argsort([-len(each) for each in encoded])
+    vectors = in_pool(_good, [(folder, onnx, [encoded[n].ids for n in batch]) for batch in batched(order, BATCH)])
+    np.save(f"{out}/all.npy", np.concatenate(vectors)[order.argsort()])
 
 
 def with_onnx(recipe: str, data: str, store: str, out: str) -> None:

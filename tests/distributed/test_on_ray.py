@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 from support import erc, refusal
 
 from erc_models.batch import collate
+from erc_platform import api
 from erc_platform.errors import UserError
 from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.io import digests
@@ -57,6 +58,23 @@ def test_rays_features_equal_those_computed_in_process(recipe_file, corpus, mani
     assert ray.data.DataContext.get_current().max_errored_blocks == 0
     before = stamps(tmp_path)
     assert erc(*command).exit_code == 0 and stamps(tmp_path) == before
+
+
+def test_recipes_that_are_extracted_together_store_what_each_does_alone(recipe_file, corpus, filled_store, store):
+    """The first two share a pass. The third reads another medium, so its dialogues hold other digests."""
+    names = {"compare": "audio", "spectrogram": "audio", "face_frames": "video"}
+    nothing = {"text": [], "audio": [], "video": [], "knowledge": []}
+    recipes = [
+        tiny.recipe(recipe_file, "model.kind=m2er", f"inputs={json.dumps(nothing | {modality: [name]})}")
+        for name, modality in names.items()
+    ]
+    found = api.extract(recipes, corpus, store=store.uri, progress=False)
+    for recipe, name in zip(recipes, names, strict=True):
+        expected = api.extract(recipe, corpus, store=filled_store.uri, progress=False)[name].to_pandas()
+        rows = found[f"{recipe.name}/{name}"].to_pandas()
+        assert list(rows["status"]) == list(expected["status"]) and "ok" in set(rows["status"])
+        for values, wanted in zip(rows["values"].dropna(), expected["values"].dropna(), strict=True):
+            np.testing.assert_allclose(np.stack(values), np.stack(wanted), rtol=1e-3, atol=1e-4)
 
 
 def test_on_a_cluster_the_workers_hash_the_media(corpus, tmp_path, monkeypatch):

@@ -59,8 +59,9 @@ def extract(
     if dry_run:
         return Features({}, [block for extraction in extractions for block in extraction.work_to_do()])
     features, shown = {}, list[Block]()
-    if extractions[1:] and all(each.recipe.compute == extractions[0].recipe.compute for each in extractions):
-        compute_together(extractions)
+    for first in extractions:
+        if len(alike := [each for each in extractions if each.can_join(first)]) > 1 and alike[0] is first:
+            compute_together(alike)
     for extraction in extractions:
         extraction.build_artifacts(quick_only=bool(limit))
         shown.append(extraction.work_done())

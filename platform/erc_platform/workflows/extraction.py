@@ -101,6 +101,10 @@ class Extraction:
     def train_encoder(self, job: EncoderJob) -> None:
         train_encoder(job, self.store, self.recipe.compute)
 
+    def can_join(self, other: Extraction) -> bool:
+        """A dialogue holds the digests of the media that its recipe reads, and of no others."""
+        return self.recipe.compute == other.recipe.compute and self.graph.reads(MEDIA) == other.graph.reads(MEDIA)
+
     def compute_features(self) -> None:
         compute_together([self])
 
@@ -130,8 +134,8 @@ class Extraction:
 def compute_together(extractions: Sequence[Extraction]) -> None:
     """Stores every feature that waits for no artifact, in one pass over the media.
 
-    They share their store, dialogues and `compute` settings. Another job may have done some of the work since it was
-    planned.
+    They share their store and dialogues, and each `can_join` the others. Another job may have done some of the work
+    since it was planned.
     """
     store, compute = extractions[0].store, extractions[0].recipe.compute
     store.check_writable()
