@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="MELD with clips, or a part of it")
     parser.add_argument("--text", type=Path, help="all of MELD's CSV files, if --data is only a part")
     parser.add_argument("--clips", type=int, help="about how many clips `media` and `speech` take")
-    parser.add_argument("--utterances", type=int, help="about how many `text` takes")
+    parser.add_argument("--utterances", type=int, help="about how many `text` and `finetune` take")
     parser.add_argument("--times", type=int, help="how many copies of the text `scale` goes up to")
     parser.add_argument("--quick", action="store_true", help=f"small inputs, and by default {', '.join(QUICK_NAMES)}")
     parser.add_argument("--avx2", action="store_true", help="hold torch's libraries to AVX2, and so to fp32")

@@ -14,13 +14,12 @@ from erc_platform.extractors.inference.runtime import best_precision
 from erc_platform.pretrained import locate
 from erc_platform.recipe import FineTuning
 
-ROWS = 1500
 MODEL = "FacebookAI/roberta-base"
 
 
 def run(options: Namespace, folder: Path) -> None:
     corpus, costs = load_corpus(options.text), dict[str, list[Cost]](Trainer=[], erc=[])
-    for name, rows in (("token", 10), ("whole", min(ROWS, options.utterances))):
+    for name, rows in (("token", 10), ("whole", options.utterances)):
         train, dev = last_rows(corpus.split("train"), rows), last_rows(corpus.split("dev"), rows // 9)
         write_manifest(replace(corpus, dialogues=train.dialogues + dev.dialogues), data := folder / f"{name}.parquet")
         settings = [f"features.text.model={MODEL}", "finetune.text={epochs: 1, averaging: 0}", "compute.gpus=0"]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from erc_models.batch import UNLABELLED, Batch, Feature
+from erc_models.kernels import use_quick_dropout
 
 Passage = tuple[tuple[int, ...], ...]
 """The token ids of each of its utterances."""
@@ -78,6 +79,7 @@ class UtteranceClassifier(nn.Module):
 
     def __init__(self, network: Any, classes: int, position: Position, bf16: bool) -> None:
         super().__init__()
+        use_quick_dropout(network)
         self.network, self.position, self.bf16 = network, position, bf16
         self.head: nn.Module = nn.Sequential(nn.Dropout(0.1), nn.Linear(network.config.hidden_size, classes))
 

@@ -46,5 +46,12 @@ class Dropout(nn.Dropout):
             return super().forward(x)
         dropped = int(self.p * LEVELS)
         bits = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype)
-        return x * draws.ge_(dropped - LEVELS // 2).mul_(LEVELS / (LEVELS - dropped))
+        draws = bits.view(torch.int16)[: x.numel()].view(x.shape).float()
+        return x * draws.ge_(dropped - LEVELS // 2).mul_(LEVELS / (LEVELS - dropped)).to(x.dtype)
+
+
+def use_quick_dropout(network: nn.Module) -> None:
+    """In place of torch's own, which takes a tenth of a Transformer's training step on a CPU with bf16."""
+    for name, module in list(network.named_modules()):
+        if type(module) is nn.Dropout:
+            network.set_submodule(name, Dropout(module.p))

@@ -32,3 +32,14 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(p):
     assert not dropout(x).equal(y)
     torch.manual_seed(0)
     assert dropout(x).equal(y) and dropout.eval()(x).equal(x) and dropout.train()(x[:3, :3]).shape == (3, 3)
+
+
+def test_dropout_in_bf16_drops_the_same_values_and_an_encoder_gets_it_with_its_own_rates():
+    network = torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Sequential(torch.nn.Dropout(0.3)))
+    kernels.use_quick_dropout(network)
+    assert [(type(own), own.p) for own in (network[0], network[1][0])] == [(kernels.Dropout, p) for p in (0.1, 0.3)]
+    found = []
+    for dtype in (torch.float32, torch.bfloat16):
+        torch.manual_seed(0)
+        found.append(network(torch.ones(100_000, dtype=dtype)))
+    assert found[1].dtype == torch.bfloat16 and (found[0] == 0).equal(found[1] == 0)

@@ -3,6 +3,8 @@
 import math
 import random
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -144,6 +146,20 @@ def test_an_adapter_learns_while_the_model_stays_frozen_and_small(qwen, manifest
     assert {value.dtype for value in weights.values()} == {torch.float32}
     frozen = trainer.model.network.layers[0].mlp.up_proj.base_layer.weight
     assert frozen.dtype == (torch.uint8 if four_bit else {"bf16": torch.bfloat16}.get(trainer.precision, torch.float32))
+
+
+def test_adding_an_adapter_asks_the_hub_for_no_kernel():
+    """bitsandbytes would, as it is imported on a CPU with bf16."""
+    script = """
+import sys, kernels, torch
+kernels.get_kernel = lambda *arguments, **options: sys.exit("asked")
+from erc_platform.extractors.text.adapters import add_adapter
+network = torch.nn.Sequential(torch.nn.Linear(4, 4))
+add_adapter(network, [network], {"rank": 2, "alpha": 2, "dropout": 0})
+assert "bitsandbytes" in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients(qwen, manifest):

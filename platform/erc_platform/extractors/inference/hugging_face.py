@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
@@ -18,6 +21,16 @@ def quieten() -> None:
     if logging.is_progress_bar_enabled():
         on_exit(logging.enable_progress_bar)
         logging.disable_progress_bar()
+
+
+def import_bitsandbytes() -> None:
+    """Call this before peft or Transformers imports it. On a CPU with bf16 it would ask the hub for a kernel's code."""
+    if "bitsandbytes" not in sys.modules and find_spec("bitsandbytes"):
+        import kernels
+
+        set_log_level("bitsandbytes", logging.ERROR)
+        with patch.object(kernels, "get_kernel", side_effect=ImportError("no code is downloaded")):
+            import bitsandbytes  # noqa: F401
 
 
 def load_config(folder: Path) -> Any:
@@ -47,6 +60,7 @@ def load_network(
     quieten()
     options: dict[str, Any] = {"dtype": torch.bfloat16 if bf16 else torch.float32}
     if four_bit_on:
+        import_bitsandbytes()
         options["device_map"] = {"": four_bit_on}
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=options["dtype"]

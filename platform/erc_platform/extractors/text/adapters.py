@@ -14,11 +14,13 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from erc_platform.extractors.inference.hugging_face import import_bitsandbytes
+
 
 def add_adapter(network: Any, layers: Sequence[nn.Module], settings: Mapping[str, Any]) -> None:
     """To every linear layer within `layers`. Nothing else in the network is trainable afterwards."""
     linear = {module for layer in layers for module in layer.modules() if isinstance(module, nn.Linear | Conv1D)}
-    with _any_layout():
+    with _calling_peft():
         inject_adapter_in_model(_config(settings, (n for n, m in network.named_modules() if m in linear)), network)
     for parameter in network.parameters():
         if parameter.requires_grad:  # In bf16, small updates would be rounded away.
@@ -35,7 +37,7 @@ def write_adapter(weights: Mapping[str, Tensor], settings: Mapping[str, Any], ba
 
 def with_adapter(network: Any, folder: Path, merge: bool) -> Any:
     """Merging is faster, but in bf16 or 4 bits it would round much of the adapter away."""
-    with _any_layout():
+    with _calling_peft():
         adapted = PeftModel.from_pretrained(network, folder, torch_device="cpu")
     return adapted.merge_and_unload() if merge else adapted.get_base_model()
 
@@ -46,8 +48,9 @@ def _config(settings: Mapping[str, Any], targets: Iterable[str], **options: Any)
 
 
 @contextmanager
-def _any_layout() -> Iterator[None]:
+def _calling_peft() -> Iterator[None]:
     """peft adjusts to GPT-2's transposed layers by itself, with a warning."""
+    import_bitsandbytes()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")
         yield
