@@ -65,14 +65,15 @@ def _write(specs: Sequence[FeatureSpec], shard: Shard, store: str) -> None:
 
 
 def race(
-    recipe: Path, whole: Manifest, token: Manifest, rivals: Mapping[str, Rival], folder: Path
+    recipe: Path, whole: Manifest, token: Manifest, rivals: Mapping[str, Rival], folder: Path, quick: bool
 ) -> dict[str, tuple[Cost, Cost]]:
     """The first rival is the usual script, which leaves the allocator as it is.
 
+    Unless `quick`, a start is the better of two runs, since a slow one would flatter the time once started.
     Leaves the whole input's manifest and store in `folder/whole`, and each rival's files under its name there.
     """
     costs: dict[str, list[Cost]] = {name: [] for name in (*rivals, "no Ray", "erc")}
-    for name, manifest in (("token", token), ("whole", whole)):
+    for name, manifest in (("token", token), *[("again", token)] * (not quick), ("whole", whole)):
         here = folder / name
         write_manifest(manifest, data := here / "data.parquet")
         for task in planned(str(recipe), str(data), str(here / "store"))[1].values():
@@ -85,7 +86,7 @@ def race(
         for place, (title, rival) in enumerate(rivals.items()):
             (here / title).mkdir()
             costs[title].append(calling(rival, recipe, data, here / "store", here / title, tuned=place > 0))
-    return {name: (whole_cost, start) for name, (start, whole_cost) in costs.items()}
+    return {name: (own[-1], min(own[:-1], key=lambda cost: cost.seconds)) for name, own in costs.items()}
 
 
 def best_autocast() -> Any:

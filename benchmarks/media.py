@@ -41,7 +41,7 @@ def run(options: Namespace, folder: Path) -> None:
     whole = last_rows(replace(corpus, dialogues=tuple(usable)), options.clips)
     shortest = (min(d, key=lambda u: Path(u.video_path or "").stat().st_size) for d in usable[-CORES:])
     export_networks(str(recipe), str(options.data), folder)
-    costs = race(recipe, whole, replace(corpus, dialogues=tuple((u,) for u in shortest)), RIVALS, folder)
+    costs = race(recipe, whole, replace(corpus, dialogues=tuple((u,) for u in shortest)), RIVALS, folder, options.quick)
     places = [str(recipe), str(folder / "whole" / "data.parquet"), str(folder / "whole" / "store")]
     _, jobs = _jobs(*places)
     crops = sum(len(rows["speaker_faces"]["frames"] or ()) for _, rows in jobs)

@@ -28,7 +28,7 @@ def run(options: Namespace, folder: Path) -> None:
     whole = replace(corpus, dialogues=corpus.dialogues[:: max(len(corpus.dialogues) // options.clips, 1)])
     token = replace(corpus, dialogues=corpus.dialogues[:CORES])
     # The first rival keeps the usual allocator, so the loop runs in both ways.
-    costs = race(recipe, whole, token, {"loop": unpadded, "loop, our allocator": unpadded}, folder)
+    costs = race(recipe, whole, token, {"loop": unpadded, "loop, our allocator": unpadded}, folder, options.quick)
     compare(f"{len(whole.dialogues)} clips of EmoDB", costs)
     places = [str(recipe), str(folder / "whole" / "data.parquet"), str(folder / "whole" / "store")]
     seconds = float(calling(padded, *places).output) * len(whole.dialogues) / CORES

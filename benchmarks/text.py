@@ -40,7 +40,8 @@ def run(options: Namespace, folder: Path) -> None:
     corpus = last_rows(load_corpus(options.text), options.utterances)
     token = replace(corpus, dialogues=tuple(d[:1] for d in corpus.dialogues[:CORES]))
     _export(locate({"model": "FacebookAI/roberta-base"})["model"].path, folder / "text.onnx")
-    costs = race(recipe, corpus, token, {"scripts": scripts, "good script": good, "ONNX Runtime": with_onnx}, folder)
+    rivals = {"scripts": scripts, "good script": good, "ONNX Runtime": with_onnx}
+    costs = race(recipe, corpus, token, rivals, folder, options.quick)
     places = [str(recipe), str(folder / "whole" / "data.parquet"), str(folder / "whole" / "store")]
     compare(f"{sum(map(len, corpus.dialogues)):,} utterances", costs, calling(floor, *places))
     exact = np.stack([np.load(folder / "whole" / "scripts" / f"{u.dialogue_id}-{u.utterance_id}.npy") for u in corpus])

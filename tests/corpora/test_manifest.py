@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import tracemalloc
+from collections import OrderedDict
 from dataclasses import replace
 
 import pandas as pd
@@ -73,6 +74,8 @@ def test_a_broken_manifest_is_refused(prepared, column, value, message):
 def test_a_manifests_memory_hardly_grows_with_its_rows(manifest, tmp_path, monkeypatch):
     # pathlib interns each part of a path, and Python's table of those is rebuilt at moments that earlier tests decide.
     monkeypatch.setattr("sys.intern", str)
+    monkeypatch.setattr("erc_platform.corpora.dialogues.KEPT_OPEN", 2048)
+    monkeypatch.setattr("erc_platform.corpora.dialogues._open", OrderedDict())
     peaks = {}
     for times in (250, 750):  # Both have more dialogues than are kept open.
         copies = [

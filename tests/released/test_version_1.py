@@ -54,7 +54,9 @@ def test_the_stores_features_and_weights_are_reused(released, recipe):
     before = contents(released / "store")
     succeeds("extract", recipe, *STORED)
     assert "store/weights/text-3b0bf0c72f2f61f4" in succeeds("finetune", recipe, *DATA)
-    assert contents(released / "store") == before
+    after = contents(released / "store")
+    assert {path: after[path] for path in before} == before
+    assert {path.name for path in after.keys() - before.keys()} == {"_index.arrow"}
 
 
 def test_features_of_an_earlier_version_are_used_only_on_request_and_never_extended(released):
