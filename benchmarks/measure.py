@@ -25,6 +25,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
 OUR_ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 SAMPLE_SECONDS = 3
 """Reading every process's memory map is work too."""
+DRIVER_SAMPLE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Cost:
 
 def measured(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Cost:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        began, memory, driver = time.perf_counter(), 0, 0
+        began, memory, driver, due = time.perf_counter(), 0, 0, 0.0
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=log, env=os.environ | dict(environment or {})
         )
@@ -47,8 +48,10 @@ def measured(command: Sequence[object], environment: Mapping[str, str] | None = 
             with suppress(subprocess.TimeoutExpired, psutil.Error, OSError):
                 parent = psutil.Process(process.pid)
                 driver = max(driver, _highest(parent))
-                memory = max(memory, sum(map(_share, [parent, *parent.children(recursive=True)])))
-                process.wait(SAMPLE_SECONDS)
+                if time.perf_counter() > due:
+                    memory = max(memory, sum(map(_share, [parent, *parent.children(recursive=True)])))
+                    due = time.perf_counter() + SAMPLE_SECONDS
+                process.wait(DRIVER_SAMPLE_SECONDS)
             process.poll()
         seconds = time.perf_counter() - began
         log.seek(0)

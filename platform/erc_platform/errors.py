@@ -47,7 +47,12 @@ def loading(key: str, kind: str, models: Sequence[str]) -> Iterator[None]:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """On a GPU. torch's allocator, cuBLAS and cuDNN each have their own message."""
-    return any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
+    return any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED")) and not node_lacks_memory(error)
+
+
+def node_lacks_memory(error: BaseException) -> bool:
+    """Ray ended a worker because its node's main memory was nearly full."""
+    return "node running low on memory" in str(error)
 
 
 def within_memory(work: Callable[[int], T], size: int, refusal: str) -> T:

@@ -86,7 +86,8 @@ def test_arrow_rows_give_an_actor_the_drivers_inputs_and_file_names(recipe_file,
     monkeypatch.setattr(orders, "BLOCKS_TO_AN_ACTOR", 1)
     for number, group in enumerate(task_groups(list(tasks.values()))):
         blocks = list(orders.to_blocks(number, group, 2, on_gpu=False))
-        assert len(blocks) <= 2 and not {"label", "split"} & set(blocks[0].column_names)
+        assert len(blocks) <= 2 and {len(block) for block in blocks} == {1}
+        assert not {"label", "split"} & blocks[0]["utterances"][0].as_py()[0].keys()
         numbers, shards = zip(*map(orders.from_block, blocks), strict=True)
         arrived = [entry for own in shards for shard in own for entry in shard]
         assert set(numbers) == {number}

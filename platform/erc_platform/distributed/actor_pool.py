@@ -31,7 +31,7 @@ ROUNDS = 3
 def receipts(actor: type, argument: object, orders: list[pa.Table], pool: Pool, name: str) -> Iterator[Any]:
     """What the actors hand back, as it comes. The order that an actor held when it died has no receipt.
 
-    The list of orders is emptied once they are in Ray's object store.
+    An order is a table of one row. The list of orders is emptied once they are in Ray's object store.
     """
     set_log_level("ray.data", logging.CRITICAL)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -44,7 +44,7 @@ def receipts(actor: type, argument: object, orders: list[pa.Table], pool: Pool, 
         answers = dataset.map_batches(
             actor,
             fn_constructor_args=[WithPlugins(argument)],
-            batch_size=None,
+            batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1),
             num_cpus=pool.cpus,

@@ -26,7 +26,7 @@ from erc_platform.distributed.capacity import Pool
 from erc_platform.distributed.connect import is_embedded
 from erc_platform.distributed.rendezvous import AcrossNodes, OnOneMachine
 from erc_platform.distributed.shipping import WithPlugins
-from erc_platform.errors import UserError, disk_is_full, is_out_of_memory
+from erc_platform.errors import UserError, disk_is_full, is_out_of_memory, node_lacks_memory
 from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.hardware.gpu import claim_device
 from erc_platform.process_state import set_environment, set_log_level
@@ -34,6 +34,10 @@ from erc_platform.training.checkpoints import Checkpoints
 from erc_platform.training.trainer import TOO_LARGE, Listener, Outcome, Start, Update
 
 FRUITLESS_ATTEMPTS = 3
+NODE_IS_FULL = (
+    "Training does not fit in a node's main memory. End other programs on it, use fewer workers or a smaller model, "
+    "or for an encoder set frozen_layers, gradient_checkpointing or lora under finetune.<feature>."
+)
 
 
 def train_on_ray(start: Start, checkpoints: Checkpoints, pool: Pool, listen: Listener) -> Outcome:
@@ -55,12 +59,14 @@ def train_on_ray(start: Start, checkpoints: Checkpoints, pool: Pool, listen: Lis
                 _attempt(shared, tell, checkpoints, pool)
                 return checkpoints.best()
             except ray.train.TrainingFailedError as error:
-                for failure in getattr(error, "worker_failures", {}).values():
+                for failure in (failures := getattr(error, "worker_failures", {}).values()):
                     if isinstance(cause := getattr(failure, "_base_exc", failure), UserError):
                         raise cause from None
                     if is_out_of_memory(cause):
                         raise UserError(TOO_LARGE) from None
                 if (fruitless := fruitless + 1) == FRUITLESS_ATTEMPTS or disk_is_full(error):
+                    if any(map(node_lacks_memory, failures)):
+                        raise UserError(NODE_IS_FULL) from None
                     raise
                 progress.note("A training worker failed, so training goes on from its last checkpoint")
 

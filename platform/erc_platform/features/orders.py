@@ -1,4 +1,7 @@
-"""Shards as Arrow rows, the form in which they reach Ray Data. A row is an utterance, without its label or split."""
+"""Shards in Arrow, the form in which they reach Ray Data. An utterance travels without its label or split.
+
+A block is one row that lists its utterances. With GPUs, Ray insists on a batch size, and would cut or join longer ones.
+"""
 
 from __future__ import annotations
 
@@ -28,13 +31,12 @@ PATHS = ("audio_path", "video_path")
 UNREAD: dict[str, Any] = {"split": "", "turn": 0, "speaker": "", "text": ""}
 OF_A_DIALOGUE = pa.schema(
     {
-        "group": pa.int16(),
         "shard": pa.int32(),
         "lacks": pa.list_(pa.int16()),
         "stems": pa.map_(pa.string(), pa.string()),
     }
 )
-"""Filled in a dialogue's first row alone. With the driver's `stems`, both ends agree on the names of its files."""
+"""Filled in a dialogue's first utterance alone. With the driver's `stems`, both ends agree on the names of its files."""
 
 
 def _with_upstream(specs: Sequence[FeatureSpec]) -> list[FeatureSpec]:
@@ -59,12 +61,13 @@ def to_blocks(number: int, group: TaskGroup, actors: int, on_gpu: bool) -> Itera
     for block in batched(shards, math.ceil(len(shards) / max(MOST_BLOCKS, BLOCKS_TO_AN_ACTOR * actors))):
         rows = []
         for place, dialogue, lacks in ((n, *each) for n, shard in enumerate(block) for each in shard):
-            about = number, place, lacks, {key: spec.stem(dialogue) for key, spec in keyed.items()}
+            about = place, lacks, {key: spec.stem(dialogue) for key, spec in keyed.items()}
             rows += [(*values(u), *(blank if turn else about)) for turn, u in enumerate(dialogue)]
         schema = pa.schema([*columns, *OF_A_DIALOGUE])
         cells = dict(zip(schema.names, zip(*rows, strict=True), strict=True))
         paths = {name: [path and os.fsencode(path) for path in cells[name]] for name in PATHS if name in cells}
-        yield pa.table(cells | paths, schema)
+        utterances = pa.record_batch(cells | paths, schema=schema).to_struct_array()
+        yield pa.table({"group": [number], "utterances": pa.ListArray.from_arrays([0, len(rows)], utterances)})
 
 
 def from_block(block: pa.Table) -> tuple[int, list[Shard]]:
@@ -75,7 +78,7 @@ def from_block(block: pa.Table) -> tuple[int, list[Shard]]:
         return Utterance(**UNREAD | {name: row[name] for name in row.keys() - OF_A_DIALOGUE.names} | paths)
 
     shards = defaultdict[int, Shard](list)
-    for _, own in groupby(block.to_pylist(), itemgetter("dialogue_id")):
+    for _, own in groupby(block["utterances"][0].values.to_pylist(), itemgetter("dialogue_id")):
         dialogue = Compressed(map(utterance, rows := list(own)))
         dialogue.stems = tuple(rows[0]["stems"])
         shards[rows[0]["shard"]].append((dialogue, rows[0]["lacks"]))
