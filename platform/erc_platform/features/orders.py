@@ -36,7 +36,7 @@ OF_A_DIALOGUE = pa.schema(
         "stems": pa.map_(pa.string(), pa.string()),
     }
 )
-"""Filled in a dialogue's first utterance alone. With the driver's `stems`, both ends agree on the names of its files."""
+"""Filled in a dialogue's first utterance alone. With the driver's `stems`, both ends agree on its files' names."""
 
 
 def _with_upstream(specs: Sequence[FeatureSpec]) -> list[FeatureSpec]:
