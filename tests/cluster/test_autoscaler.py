@@ -67,8 +67,7 @@ def test_a_job_scales_up_from_zero_onto_the_gpus_and_the_nodes_go_away(tmp_path,
             words = [recipe_file, "--only", "text,compare", "compute.gpus=null"]
             output = host.run("ray", "job", "submit", "--", "jobs/extract_meld.py", *words)
             assert (
-                "Waiting for the autoscaler" in output
-                and "text (up to 2 on cuda); compare (up to 2 on cpu)" in output
+                "Waiting for the autoscaler" in output and "text (up to 2 on cuda); compare (up to 2 on cpu)" in output
             )
             actors = [actor for actor in listed("actors") if "ExtractFeatures" in actor["class_name"]]
             assert sum(actor["required_resources"].get("GPU", 0) for actor in actors) == 2
