@@ -73,7 +73,8 @@ def race(
     Leaves the whole input's manifest and store in `folder/whole`, and each rival's files under its name there.
     """
     costs: dict[str, list[Cost]] = {name: [] for name in (*rivals, "no Ray", "erc")}
-    for name, manifest in (("token", token), *[("again", token)] * (not quick), ("whole", whole)):
+    starts = ["token"] if quick else ["token", "again"]
+    for name, manifest in (dict.fromkeys(starts, token) | {"whole": whole}).items():
         here = folder / name
         write_manifest(manifest, data := here / "data.parquet")
         for task in planned(str(recipe), str(data), str(here / "store"))[1].values():

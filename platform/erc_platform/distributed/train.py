@@ -31,13 +31,9 @@ from erc_platform.hardware.allocator import keep_freed_memory
 from erc_platform.hardware.gpu import claim_device
 from erc_platform.process_state import set_environment, set_log_level
 from erc_platform.training.checkpoints import Checkpoints
-from erc_platform.training.trainer import TOO_LARGE, Listener, Outcome, Start, Update
+from erc_platform.training.trainer import NODE_IS_FULL, TOO_LARGE, Listener, Outcome, Start, Update
 
 FRUITLESS_ATTEMPTS = 3
-NODE_IS_FULL = (
-    "Training does not fit in a node's main memory. End other programs on it, use fewer workers or a smaller model, "
-    "or for an encoder set frozen_layers, gradient_checkpointing or lora under finetune.<feature>."
-)
 
 
 def train_on_ray(start: Start, checkpoints: Checkpoints, pool: Pool, listen: Listener) -> Outcome:
@@ -59,7 +55,8 @@ def train_on_ray(start: Start, checkpoints: Checkpoints, pool: Pool, listen: Lis
                 _attempt(shared, tell, checkpoints, pool)
                 return checkpoints.best()
             except ray.train.TrainingFailedError as error:
-                for failure in (failures := getattr(error, "worker_failures", {}).values()):
+                failures = getattr(error, "worker_failures", {}).values()
+                for failure in failures:
                     if isinstance(cause := getattr(failure, "_base_exc", failure), UserError):
                         raise cause from None
                     if is_out_of_memory(cause):

@@ -29,9 +29,14 @@ if TYPE_CHECKING:
     from erc_platform.training.checkpoints import Checkpoints
 
 UPDATE_SECONDS = 2
+SAVE_MEMORY = (
+    "a smaller model, or for an encoder set frozen_layers, gradient_checkpointing or lora under finetune.<feature>."
+)
 TOO_LARGE = (
-    "The model and its optimiser do not fit in the GPU's memory. End other programs on the GPU, use a smaller model, "
-    "or for an encoder set frozen_layers, gradient_checkpointing or lora under finetune.<feature>."
+    f"The model and its optimiser do not fit in the GPU's memory. End other programs on the GPU, use {SAVE_MEMORY}"
+)
+NODE_IS_FULL = (
+    f"Training does not fit in a node's main memory. End other programs on it, use fewer workers or {SAVE_MEMORY}"
 )
 History = list[dict[str, Any]]
 Outcome = tuple[dict[str, Tensor], History]
