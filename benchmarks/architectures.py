@@ -89,7 +89,7 @@ def roberta_large(folder: Path) -> Case:
         "num_attention_heads": 16,
         "intermediate_size": 4096,
     }
-    transformers.RobertaModel(transformers.RobertaConfig(**LARGE, **shape)).save_pretrained(folder)
+    transformers.RobertaForMaskedLM(transformers.RobertaConfig(**LARGE, **shape)).save_pretrained(folder)
     _vocabulary(folder)
     return _rows(Text(), folder, words)
 

@@ -26,7 +26,7 @@ def check_format(found: object, supported: int, source: object) -> None:
 
 
 @contextmanager
-def loading(key: str, kind: str, models: Sequence[str]) -> Iterator[None]:
+def loading(key: str, kind: str, models: Sequence[str], otherwise: str = "") -> Iterator[None]:
     """Explains a failure to load a model. Each library has its own exceptions for a wrong or damaged file."""
     try:
         yield
@@ -41,7 +41,7 @@ def loading(key: str, kind: str, models: Sequence[str]) -> Iterator[None]:
         cause = str(error).strip().partition("\n")[0].rstrip(".:")
         raise UserError(
             f"{key}: {' with '.join(models)} does not load as a {kind} model: {cause}. "
-            "Check the model's name and files."
+            f"Check the model's name and files{otherwise and f', or {otherwise}'}."
         ) from error
 
 

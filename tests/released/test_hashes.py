@@ -18,6 +18,13 @@ RELEASED = json.loads(Path(__file__).with_name("hashes_v1.json").read_text())
 CORRECTED = json.loads(Path(__file__).with_name("hashes_corrected.json").read_text())
 """The features that are new or were wrong in 0.1.0, and all that is made from them. The changelog names each."""
 AS_RELEASED = {"commonsense": "tokenization=plain", "speaker_faces": "threshold=0.3"}
+BEST_AS_RELEASED = [
+    "inputs.audio=[spectrogram]",
+    "model.cross_fit=0",
+    "finetune.text={pooling: mean, head_learning_rate: 5e-4}",
+    "features.alone.model=FacebookAI/roberta-base",
+    "finetune.alone={learning_rate: 3e-5, epochs: 3}",
+]
 RAISED = dict.fromkeys(("text", "faces"), 2) | dict.fromkeys(
     ("tokens", "elmo", "commonsense", "knowledge", "compare", "spectrogram", "speaker_faces"), 1
 )
@@ -40,7 +47,7 @@ def test_the_changelogs_overrides_give_the_released_hashes(name, store):
     kinds = {feature: extractor.kind for feature, extractor in recipe.features.items()}
     overrides = [f"features.{f}.{AS_RELEASED[kind]}" for f, kind in kinds.items() if kind in AS_RELEASED]
     overrides += [f"features.{f}.stored_version={RAISED[kind]}" for f, kind in kinds.items() if kind in RAISED]
-    overrides += ["inputs.audio=[spectrogram]"] * ("speech" in kinds)
+    overrides += BEST_AS_RELEASED if name.startswith("best") else []
     found = hashes(load_recipe(name, overrides), store)
     assert {key: value for key, value in found.items() if key != "speech"} == RELEASED[name]
 

@@ -14,6 +14,7 @@ from erc_platform.errors import UserError
 from erc_platform.features.store import Store
 from erc_platform.pretrained import locate
 from erc_platform.pretrained.weights import Weights
+from erc_platform.recipe import load_recipe
 from erc_platform.training import encoder as finetune
 from erc_platform.training.checkpoints import Checkpoints
 from erc_platform.training.encoder import EncoderTrainer
@@ -182,6 +183,31 @@ def test_the_identity_covers_what_is_learnt_from_and_nothing_of_test(job, manife
     changes = ["train.seed=1", "finetune.text.epochs=3", "features.text.context=dialogue", "features.text.pooling=mean"]
     others = [job(), relabelled("train"), relabelled("dev"), *map(job, changes)]
     assert len({other.identity for other in others}) == len(others)
+
+
+def test_the_pooling_of_a_fine_tuning_yields_to_the_features_own(job):
+    asked = job("finetune.text.pooling=query")
+    assert asked.pooling == "query" and asked.identity == job("features.text.pooling=query").identity != job().identity
+    assert job("finetune.text.pooling=query", "features.text.pooling=first").identity == job().identity
+
+
+def test_best_asks_queries_only_of_an_encoder_that_was_trained_to_answer_them(job, models, tmp_path):
+    for pooling in ("mean", "query"):
+        loop = finish(EncoderTrainer(work := job("features.text.context=dialogue", f"finetune.text.pooling={pooling}")))
+        write_weights(work, loop.best, loop.history, tmp_path / pooling)
+    text = load_recipe("best").features["text"]
+    folders = (models / "roberta", tmp_path / "mean", tmp_path / "query")
+    assert [text.settled({"model": folder}).pooling for folder in folders] == ["mean", "mean", "query"]
+
+
+def test_a_checkpoint_with_no_language_model_head_names_the_pooling_that_works(job, tmp_path):
+    tiny.write_roberta(tmp_path)
+    whole = load_file(tmp_path / "model.safetensors")
+    save_file({name: value for name, value in whole.items() if "lm_head" not in name}, tmp_path / "model.safetensors")
+    settings = [f"features.text.model={tmp_path}", "finetune.text.pooling=query"]
+    with pytest.raises(UserError, match=r"lacks .* lm_head.*, or set features\.text\.pooling=mean\.$"):
+        EncoderTrainer(job(*settings))
+    assert EncoderTrainer(job(*settings, "features.text.pooling=mean")).run_epoch()["loss"] > 0
 
 
 def test_more_frozen_layers_than_exist_is_refused(job):

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from erc_models.config import MODALITIES, ClassWeights
+from erc_platform.extractors.text.encoder import Pooling
 from erc_platform.recipe.registry import AnyExtractor, AnyModel
 from erc_platform.recipe.search import Search
 from erc_platform.recipe.section import Section
@@ -90,6 +91,8 @@ class FineTuning(Schedule):
     """The last share of training over which weights are averaged. The average is kept only if it wins on dev."""
     seed: Seed | None = None
     """By default train.seed, so that each seed of a run has its own encoder."""
+    pooling: Pooling | None = None
+    """For a feature that names none. Unlike the feature's, it does not apply to a frozen encoder or to given Weights."""
     clip_norm: PositiveFloat = 1.0
     lora: LoRA | None = None
     """With this, the model stays as it is, and an adapter of its linear layers is trained and stored."""

@@ -55,7 +55,7 @@ class EncoderJob(Artifact):
             require_peft(f"finetune.{feature}.lora", dict(settings.lora))
         seed = recipe.train.seed if settings.seed is None else settings.seed
         known, precision = manifest.without_test(), recipe.compute.precision
-        reading = context, text.pooling or usual, text.max_tokens
+        reading = context, text.pooling or settings.pooling or usual, text.max_tokens
         return cls(feature, base, *reading, settings, seed, precision, known, text.max_windows, text.queries)
 
     @property
@@ -69,7 +69,7 @@ class EncoderJob(Artifact):
             "max_tokens": self.max_tokens,
             **({} if self.max_windows == MAX_WINDOWS else {"max_windows": self.max_windows}),
             **({"queries": self.queries} if self.queries else {}),
-            "settings": {**hashed_settings(self.settings), "seed": self.seed},
+            "settings": {**hashed_settings(self.settings, exclude={"pooling"}), "seed": self.seed},
             "labels": self.manifest.labels,
             **({} if self.manifest.task == "classes" else {"task": self.manifest.task}),
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
@@ -25,16 +26,22 @@ MOST_TOKENS_TO_A_CHARACTER = 20
 """UTF-8 has up to four bytes to one, and a tokenizer's normalisation may spell it out."""
 
 
+def _loading(job: EncoderJob) -> AbstractContextManager[None]:
+    """Many checkpoints have no language-model head, which only a query needs."""
+    key = f"features.{job.feature}"
+    return loading(key, "text", [job.base.name], f"set {key}.pooling=mean" if job.pooling == "query" else "")
+
+
 def open_reader(job: EncoderJob) -> Reader:
     folder = job.base.on_this_node()
-    with loading(f"features.{job.feature}", "text", [job.base.name]):
+    with _loading(job):
         return Reader(folder, job.max_tokens, job.max_windows, job.context, job.pooling, job.queries)
 
 
 def build_classifier(job: EncoderJob, reader: Reader, device: torch.device, bf16: bool) -> UtteranceClassifier:
     folder, settings, lora = job.base.on_this_node(), job.settings, job.settings.lora
     kind = {"mask": AutoModelForMaskedLM, "last": AutoModelForCausalLM}.get(reader.position, AutoModel)
-    with loading(f"features.{job.feature}", "text", [job.base.name]):
+    with _loading(job):
         # Weights that are trained themselves stay in fp32.
         loaded = load_network(
             kind, folder, bf16=bf16 and bool(lora), four_bit_on=device if lora and lora.four_bit else None
