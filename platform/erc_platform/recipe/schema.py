@@ -92,7 +92,7 @@ class FineTuning(Schedule):
     seed: Seed | None = None
     """By default train.seed, so that each seed of a run has its own encoder."""
     pooling: Pooling | None = None
-    """For a feature that names none. Unlike the feature's, it does not apply to a frozen encoder or to given Weights."""
+    """For a feature that names none. It does not apply to a frozen encoder, or to given Weights."""
     clip_norm: PositiveFloat = 1.0
     lora: LoRA | None = None
     """With this, the model stays as it is, and an adapter of its linear layers is trained and stored."""
