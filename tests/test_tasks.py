@@ -105,8 +105,10 @@ def test_different_tasks_are_not_compared(runs, tmp_path):
 
 
 @pytest.mark.parametrize("labels", [["joy", "joy;fear", None, "fear"], [0.5, 2.5, None, -1.5]], ids=list(TASKS))
-@pytest.mark.parametrize("pooling", ["mean", "query"])
-def test_an_encoder_is_fine_tuned_on_them(labels, pooling, recipe_file, models):
+@pytest.mark.parametrize(
+    "tuning", ["pooling: mean, epochs: 12", "pooling: query, epochs: 40, learning_rate: 0.004"], ids=["mean", "query"]
+)
+def test_an_encoder_is_fine_tuned_on_them(labels, tuning, recipe_file, models):
     rows = [
         (n, split, "abcd"[turn] * 5, label)
         for n, split in enumerate(["train", "dev"])
@@ -114,8 +116,7 @@ def test_an_encoder_is_fine_tuned_on_them(labels, pooling, recipe_file, models):
     ]
     manifest = load_corpus(pd.DataFrame(rows, columns=["dialogue_id", "split", "text", "label"]))
     metric = "ccc" if manifest.task == "continuous" else "micro_f1"
-    settings = f"finetune.text={{pooling: {pooling}, learning_rate: 0.004, epochs: 40, metric: {metric}}}"
-    recipe = tiny.recipe(recipe_file, *tiny.FINETUNE, settings)
+    recipe = tiny.recipe(recipe_file, *tiny.FINETUNE, f"finetune.text={{{tuning}, metric: {metric}}}")
     job = EncoderJob.of(recipe, "text", locate({"m": str(models / "roberta")})["m"], manifest)
     _, history = EncoderTrainer(job).fit()
     assert max(epoch[f"dev_{metric}"] for epoch in history) > 0.9 and history[-1]["loss"] < history[0]["loss"]

@@ -39,9 +39,10 @@ def loading(key: str, kind: str, models: Sequence[str], otherwise: str = "") -> 
         ):
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".:")
+        alternative = f", or {otherwise}" if otherwise else ""
         raise UserError(
             f"{key}: {' with '.join(models)} does not load as a {kind} model: {cause}. "
-            f"Check the model's name and files{otherwise and f', or {otherwise}'}."
+            f"Check the model's name and files{alternative}."
         ) from error
 
 
