@@ -8,7 +8,6 @@ import tiny
 import torch
 from pretend_cuda import Card, pretending
 from support import erc
-from torch.backends import python_native
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from erc_models.kernels import matmul
@@ -111,6 +110,7 @@ def test_the_product_is_torchs(shape):
 def test_on_a_gpu_pretrained_networks_compile_nothing_and_download_no_kernels(models):
     from transformers import AutoModel
 
+    python_native = pytest.importorskip("torch.backends.python_native", reason="this torch has no Triton kernels")
     python_native.triton.enabled = True
     torch.backends.cuda.enable_cudnn_sdp(True)
     with pretending(Card()):

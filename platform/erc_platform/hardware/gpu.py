@@ -7,6 +7,8 @@ import os
 import socket
 import warnings
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 
 from erc_platform import progress
 from erc_platform.errors import UserError, is_out_of_memory
@@ -142,7 +144,8 @@ def use_prebuilt_kernels() -> None:
     batch, which takes longer than several training steps, and nearly every batch of text has a shape of its own.
     """
     import torch
-    from torch.backends import python_native
 
-    python_native.triton.enabled = False  # type: ignore[attr-defined]
+    # Earlier versions of torch have neither this module nor the Triton kernels that it turns off.
+    if find_spec("torch.backends.python_native"):
+        import_module("torch.backends.python_native").triton.enabled = False
     torch.backends.cuda.enable_cudnn_sdp(False)
