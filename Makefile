@@ -3,8 +3,10 @@ DATA ?= ../shared/data/meld-sample
 TEXT ?= $(if $(filter file,$(origin DATA)),../shared/data/meld-text,$(DATA))
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LOWEST ?= .venv-lowest
+CORE_TESTS := $(addprefix tests/,corpora extractors features media models released training test_predict.py distributed/test_on_ray.py)
 
-.PHONY: install demo test test-cluster test-headline bench bench-quick bench-gpu lint
+.PHONY: install demo test test-cluster test-headline test-install test-lowest bench bench-quick bench-gpu lint
 
 install: $(INSTALLED)
 
@@ -27,6 +29,16 @@ test-cluster: $(INSTALLED)
 
 test-headline: $(INSTALLED)
 	$(BIN)/python -m pytest -m headline tests/cluster $(DIALOGUES:%=--dialogues %) $(TURNS:%=--turns %) $(PYTEST_ARGS)
+
+test-install: $(INSTALLED)
+	$(BIN)/python -m pytest -m install tests/test_plain_install.py $(PYTEST_ARGS)
+
+# The core tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint constraints.txt --no-deps resemblyzer retinaface-pytorch
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -n 2 --dist loadfile $(CORE_TESTS) $(PYTEST_ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY) --data $(DATA) --text $(TEXT) $(RUN:%=--run %) $(PARTS:%=--part %) $(BENCH_ARGS)

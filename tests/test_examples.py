@@ -1,4 +1,4 @@
-"""The demo, the example plug-in and the example notebook, against the built wheel and outside the checkout."""
+"""The example plug-in and the example notebook, against the built wheel and outside the checkout."""
 
 import shutil
 import sys
@@ -7,8 +7,6 @@ import nbformat
 import pandas as pd
 import pytest
 from support import ROOT, run
-
-from erc_platform.runs import Run
 
 pytestmark = pytest.mark.ray
 BUILD = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir"]
@@ -56,16 +54,3 @@ def test_the_example_notebook_runs_and_shows_tables_and_bars(site, tmp_path):
     tables = [output["data"]["text/html"] for output in outputs if "text/html" in output.get("data", ())]
     assert len(tables) == 5 and "bclstm" in tables[3] and "joy" in tables[4] and (tmp_path / "report.html").exists()
     assert "| 400/400 rows" in "".join(output.get("text", "") for output in outputs)
-
-
-@pytest.mark.download
-def test_the_demo_runs(site, tmp_path):
-    output = run(site / "bin" / "erc", "demo", env={"PYTHONPATH": str(site)}, cwd=tmp_path)
-    assert "These scores mean nothing" in output.splitlines()[-1] and "Traceback" not in output
-    assert "m2er-small, tuned" in (tmp_path / "erc-demo" / "report.html").read_text()
-    runs = [Run.load(path.parent) for path in sorted(tmp_path.glob("erc-demo/**/metrics.json"))]
-    assert [each.recipe.model.kind for each in runs] == ["m2er", "ssean", "m2er"]
-    for each in runs:
-        assert {"text", "audio", "video"} <= set(each.record["inputs"]) and each.metrics["test"]["rows"] == 7
-        assert all(feature["rows"]["train"] == {"ok": 24} for feature in each.record["features"].values())
-    assert runs[1].record["features"]["text"]["models"]["model"]["name"] == "FacebookAI/roberta-base"

@@ -1,8 +1,11 @@
-"""The pins resolve to wheels on each system that the README names."""
+"""The dependencies are bounded, and their pins resolve to wheels on each system that the README names."""
 
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 from support import ROOT, run
 
 pytestmark = pytest.mark.download
@@ -11,6 +14,16 @@ SYSTEMS = {
     "Linux on Arm": ("3.11.2", "aarch64-manylinux_2_36"),
     "macOS 14": ("3.11", "aarch64-apple-darwin"),
 }
+
+
+def test_every_dependency_is_bounded_at_its_next_breaking_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = [*project["dependencies"], *(line for extra in project["optional-dependencies"].values() for line in extra)]
+    for requirement in (Requirement(line) for line in lines if not line.startswith("erc-platform")):
+        bounds = {bound.operator: Version(bound.version) for bound in requirement.specifier}
+        assert bounds.keys() == {">=", "<"}, requirement
+        if requirement.name != "torchvision":  # It follows torch's bound.
+            assert bounds[">="].major > 0 or bounds["<"].major == 0, requirement
 
 
 def resolve(system, constraints, status=0):

@@ -117,3 +117,19 @@ def test_an_hours_recording_is_opened_once_and_read_only_where_it_is_cut(ffmpeg,
         segment = Segment(str(hour), "digest", start, start + 3)
         assert (len(read_audio(segment, 30)), len(list(read_frames(segment, 1, 30)))) == (48_000, 4)
     assert len(files) == 1 and 0 < sum(sizes) < hour.stat().st_size / 20
+
+
+def test_every_version_of_pyav_gives_whole_aac_frames(tmp_path, ffmpeg):
+    """FFmpeg 9 would cut the last frame to the track's length of 16,200 samples."""
+    ffmpeg("-f", "lavfi", "-i", "sine=r=16000", "-af", "atrim=end_sample=16200", path := tmp_path / "tone.m4a")
+    assert len(read_audio(Segment(str(path), ""), 30)) == 16 * 1024
+
+
+def test_a_meld_clip_has_the_samples_that_stored_features_were_computed_from(sample):
+    assert len(read_audio(Segment(str(sample / "dev_splits_complete" / "dia29_utt2.mp4"), ""), 30)) == 50_859
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path, ffmpeg):
+    ffmpeg("-f", "lavfi", "-i", "sine=r=16000:d=1", "-metadata", "title=cafX", path := tmp_path / "tone.wav")
+    path.write_bytes(path.read_bytes().replace(b"cafX", b"caf\xe9"))
+    assert len(read_audio(Segment(str(path), ""), 30)) == 16_000

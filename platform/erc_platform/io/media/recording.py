@@ -19,6 +19,7 @@ import numpy as np
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Remote, is_uri, located, reaching
 from erc_platform.io.media.clock import Clock, Seams, Splicer, counted, packet_length, packet_time, spliced
+from erc_platform.io.media.decoder_versions import keep_end_padding, tag_options
 from erc_platform.io.media.segment import Absent, Unreadable
 from erc_platform.io.watchdog import decoding
 
@@ -75,7 +76,7 @@ class Recording:
         with reaching(self.path), decoding():
             source = self._resources.enter_context(Remote(self.path).open()) if is_uri(self.path) else self.path
             self._container: Any = av.open(
-                source, "r", buffer_size=READ_BYTES, metadata_errors="ignore", container_options=self._allowed
+                source, "r", buffer_size=READ_BYTES, container_options=self._allowed, **tag_options()
             )
             self._resources.enter_context(self._container)
         self._at_start, self._format = True, self._container.format.name.partition(",")[0]
@@ -210,6 +211,8 @@ class Recording:
             for time, packet in self._packets():
                 if packet.stream_index == index:
                     early = track.type == "audio" and time + packet_length(packet) < (target or 0)
+                    if track.type == "audio" and self._format == "mov":
+                        keep_end_padding(packet)
                     if started := started or (packet.is_keyframe and not early):
                         yield time, packet
                     if time == last:
