@@ -1,4 +1,4 @@
-"""What users have stored keeps its name. `hashes_v1.json` was written by the code of version 0.1.0: never renew it."""
+"""What users have stored keeps its name. Each release's own code wrote its file of hashes: never renew one."""
 
 import json
 from dataclasses import make_dataclass
@@ -11,12 +11,10 @@ from pydantic import create_model
 from erc_platform.extractors import BUILT_IN as EXTRACTORS
 from erc_platform.io.fingerprints import ALWAYS_HASHED, hashed_settings
 from erc_platform.recipe import load_recipe
-from erc_platform.recipe.files import BUILT_IN
 from erc_platform.recipe.registry import BUILT_IN_MODELS
 
-RELEASED = json.loads(Path(__file__).with_name("hashes_v1.json").read_text())
-CORRECTED = json.loads(Path(__file__).with_name("hashes_corrected.json").read_text())
-"""The features that are new or were wrong in 0.1.0, and all that is made from them. The changelog names each."""
+RELEASED = json.loads(Path(__file__).with_name("hashes_v0.1.0.json").read_text())
+LATEST = json.loads(Path(__file__).with_name("hashes_v0.2.0.json").read_text())
 AS_RELEASED = {"commonsense": "tokenization=plain", "speaker_faces": "threshold=0.3"}
 BEST_AS_RELEASED = [
     "inputs.audio=[spectrogram]",
@@ -36,9 +34,9 @@ LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine":
 """No hash covers these. If one changes, raise the extractor's version."""
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", LATEST)
 def test_a_built_in_recipe_keeps_its_hashes(name, store):
-    assert hashes(load_recipe(name), store) == RELEASED.get(name, {}) | CORRECTED.get(name, {})
+    assert hashes(load_recipe(name), store) == LATEST[name]
 
 
 @pytest.mark.parametrize("name", RELEASED)

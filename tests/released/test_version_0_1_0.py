@@ -5,9 +5,11 @@ import shutil
 
 import pandas as pd
 import pytest
+from copies import assert_same_predictions, contents, succeeds, work_in_a_copy
 from support import erc, refusal
 
 from erc_platform.corpora import load_corpus
+from erc_platform.corpora.seen_records import require_unseen
 from erc_platform.pretrained.weights import Weights
 from erc_platform.runs import Run
 
@@ -18,28 +20,7 @@ STORED = [*DATA, *(f"features.{name}.stored_version={version}" for name, version
 
 @pytest.fixture
 def released(shared, tmp_path, monkeypatch):
-    """The working folder is a copy, and any work that would start Ray fails the test."""
-    folder = shutil.copytree(shared / "released" / "v1", tmp_path / "v1", copy_function=shutil.copyfile)
-    for path in (folder, *folder.rglob("*/")):
-        path.chmod(0o755)
-    monkeypatch.chdir(folder)
-    monkeypatch.setattr("erc_platform.distributed.capacity.connect", lambda: pytest.fail("it computes something again"))
-    return folder
-
-
-def succeeds(*words):
-    result = erc(*words)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
-def contents(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-
-def assert_same_predictions(found, expected):
-    columns = ["dialogue_id", "utterance_id", "predicted", *expected.filter(like="p_")]
-    pd.testing.assert_frame_equal(found[columns], expected[columns].reset_index(drop=True), atol=1e-4, rtol=0)
+    return work_in_a_copy(shared / "released" / "v1", tmp_path, monkeypatch)
 
 
 def test_the_manifest_has_the_rows_of_its_table(released):
@@ -84,7 +65,7 @@ def test_the_weights_load_and_still_know_what_they_saw(released):
 
     (folder,) = released.glob("store/weights/*")
     assert AutoModel.from_pretrained(folder).config.hidden_size == 16
-    Weights.at(folder).require_unseen(load_corpus("talks.parquet"), "model")
+    require_unseen(Weights.at(folder), load_corpus("talks.parquet"), "model")
     table = pd.read_csv("talks.csv")
     table.assign(split=table.split.replace({"train": "test", "test": "train"})).to_csv("swapped.csv", index=False)
     result = erc("train", "tiny.yaml", "--corpus", "csv", "--data", "swapped.csv", f"features.text.model={folder}")
