@@ -1,6 +1,7 @@
 """`erc evaluate`, and `erc predict` on a lone recording."""
 
 import json
+import random
 import shutil
 
 import pandas as pd
@@ -8,11 +9,13 @@ import pytest
 import tiny
 from sklearn.metrics import balanced_accuracy_score
 from support import erc, refusal
+from test_leaks import TEXT_COPIES, conversations, copy_of
 
 import erc_platform
 from erc_platform.corpora import load_corpus
 from erc_platform.features.store import Store
 from erc_platform.pretrained import locate
+from erc_platform.recipe import load_recipe
 from erc_platform.training.encoder import EncoderTrainer
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.encoder_models import write_weights
@@ -65,7 +68,7 @@ def test_an_export_does_not_name_the_speaker_of_its_fold(on_voices, tmp_path):
     assert erc("export", tmp_path / "folds", "--out", tmp_path / "shared").exit_code == 0
     assert erc_platform.Run.load(tmp_path / "folds" / "fold-a").record.keys() - erc_platform.Run.load(
         tmp_path / "shared"
-    ).record.keys() == {"fold", "contents"}
+    ).record.keys() == {"fold"}
 
 
 def test_its_own_train_split_a_wrong_map_and_another_task_are_refused(run, voices, other):
@@ -90,6 +93,29 @@ def test_dialogues_that_the_encoder_was_fine_tuned_on_are_left_out(recipe_file, 
     rows = rows.assign(dialogue_id=rows.dialogue_id + " again")
     found = erc_platform.evaluate(trained, load_corpus(rows), progress=False).predictions
     assert set(found["dialogue_id"].to_pylist()) == {"test_0 again"}
+
+
+@pytest.fixture(scope="module")
+def text_run(models, tmp_path_factory):
+    """A run on made-up calls, those calls, and the items that it was tested on."""
+    folder, rows = tmp_path_factory.mktemp("calls"), conversations(random.Random(0), count=40)
+    corpus = load_corpus(rows.drop(columns="item"))
+    recipe = load_recipe("m2er-text-small", [f"features.text.model={models / 'roberta'}", "train.epochs=1"])
+    tiny.trained(recipe, corpus, Store(str(folder / "store")), folder / "run")
+    assert erc("export", folder / "run", "--out", folder / "export").exit_code == 0
+    tested = {row.dialogue_id for row in corpus.split("test")}
+    return folder, rows, set(rows[rows.dialogue_id.isin(tested)]["item"])
+
+
+@pytest.mark.parametrize("name", ["run", "export"])
+@pytest.mark.parametrize("kind", TEXT_COPIES)
+def test_only_the_unseen_rows_of_an_edited_copy_are_scored(text_run, kind, name):
+    folder, rows, tested = text_run
+    copies = copy_of(rows, kind, random.Random(0))
+    result = erc_platform.evaluate(folder / name, copies.drop(columns="item"), progress=False)
+    scored = result.predictions.to_pandas().dropna(subset="label")
+    assert set(scored.text) == set(copies[copies["item"].isin(tested)].text)
+    assert "that it was trained on" in str(result.details)
 
 
 def test_a_run_that_reads_no_text_labels_a_recording_with_or_without_subtitles(run, voices, tmp_path):

@@ -12,6 +12,9 @@ from cluster.mock_hub import hub_server
 from support import ERC, erc, refusal, run
 
 import erc_platform
+from erc_platform.corpora.content_keys import line_key
+from erc_platform.corpora.overlap import Seen
+from erc_platform.corpora.seen_records import anonymised, seen_record
 from erc_platform.io.outputs import Output
 from erc_platform.process_state import restoring
 from erc_platform.reports.mlflow_tracking import Tracker
@@ -44,6 +47,25 @@ def test_an_export_predicts_and_reports_as_its_run_does_without_text_or_paths(tr
     assert "holds files already" in refusal("export", trained, "--out", "shared")
     erc("export", trained, "--out", "whole", "--with-text")
     assert list(pd.read_parquet("whole/utterances.parquet").text) == [u.text for u in manifest if u.split != "train"]
+
+
+@pytest.mark.parametrize("name", ["query", "adapter", "sweep"])
+def test_an_export_of_finetuned_weights_holds_no_train_id_and_no_relative_path(name, shared):
+    released = shared / "released" / "v1-9ccfceb"
+    assert erc("export", released / name, "--out", "shared").exit_code == 0
+    for file in (file for file in Path("shared").rglob("*") if file.suffix in (".json", ".yaml", ".md")):
+        assert '"d0"' not in file.read_text() and "models/" not in file.read_text(), file
+    found = erc_platform.Predictor.load("shared").predict(released / "talks.csv").to_pandas()
+    expected = pd.read_parquet(released / "predicted" / f"{name}.parquet")
+    np.testing.assert_allclose(found.filter(like="p_"), expected.filter(like="p_"), atol=1e-4)
+
+
+def test_a_short_line_cannot_be_singled_out_from_an_exports_keys():
+    lines = [f"My PIN is {number:04}." for number in range(10_000)]
+    corpus = erc_platform.load_corpus(pd.DataFrame({"dialogue_id": range(100), "text": lines[:100], "label": "joy"}))
+    stored = Seen.stored(anonymised(seen_record(corpus, ["train"]))["train"])
+    matches = {line for line in lines if stored.holders(line_key(line)[0])}
+    assert matches >= {row.text for row in corpus.split("train")} and len(matches - set(lines[:100])) >= 5
 
 
 def test_a_hub_id_works_wherever_a_run_is_named(trained, corpus, tmp_path):

@@ -4,11 +4,19 @@ from itertools import product
 
 import pytest
 
+from erc_platform.corpora import splits as drawing
+from erc_platform.corpora.content_keys import keys_within_corpus
 from erc_platform.corpora.dialogues import Utterance
-from erc_platform.corpora.splits import draw_splits
+from erc_platform.corpora.overlap import copy_groups
 from erc_platform.io.digests import digest
 
 SHARES = {"dev": 0.1, "test": 0.1}
+
+
+def draw_splits(dialogues, shares, seed):
+    copies = copy_groups(keys_within_corpus(dialogues), dialogues)
+    splits, remarks = drawing.draw_splits(dialogues, shares, seed, copies)
+    return splits, [*drawing.remarks_on_copies(copies, splits), *remarks]
 
 
 def dialogue(name, text, labels="ab", audio=None):

@@ -12,7 +12,6 @@ from itertools import chain, groupby, starmap
 from operator import attrgetter
 from typing import Any
 
-from erc_platform.io.digests import digest
 from erc_platform.io.media import Segment
 
 KEPT_OPEN = 16_384
@@ -121,15 +120,6 @@ def group_dialogues(utterances: Iterable[Utterance]) -> tuple[Dialogue, ...]:
     for name, rows in groupby(utterances, attrgetter("dialogue_id")):
         parts.setdefault(name, []).append(in_order(rows))
     return tuple(in_order(chain(*group)) if group[1:] else group[0] for group in parts.values())
-
-
-def content_hash(dialogue: Dialogue, modalities: Sequence[str]) -> str:
-    """Of its "text", "audio" or "video", under any ids, paths and labels. Needs `Manifest.with_digests`."""
-
-    def content(u: Utterance, modality: str) -> object:
-        return u.text.casefold().split() if modality == "text" else [getattr(u, f"{modality}_digest"), u.start]
-
-    return digest([[content(u, modality) for modality in modalities] for u in dialogue])[:12]
 
 
 def shards(dialogues: Sequence[Dialogue], rows: int) -> list[list[Dialogue]]:

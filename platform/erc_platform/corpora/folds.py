@@ -8,10 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from erc_platform.corpora.content_keys import CorpusKeys, keys_within_corpus
 from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance
 from erc_platform.corpora.manifest import MAX_FOLDS, Manifest
+from erc_platform.corpora.overlap import Groups, copy_groups
+from erc_platform.corpora.own_columns import SPELLINGS
+from erc_platform.corpora.purging import purge
 from erc_platform.corpora.spelling import commonest, folded
-from erc_platform.corpora.splits import HELD_OUT, SPLIT_NAMES, draw_splits, duplicates, keeps_apart, speaker_groups
+from erc_platform.corpora.splits import HELD_OUT, SPLIT_NAMES, draw_splits, keeps_apart, speaker_groups
 from erc_platform.corpora.tables.grid import plain_name
 from erc_platform.errors import UserError
 from erc_platform.io.digests import digest
@@ -33,9 +37,11 @@ class Fold:
 
 def make_folds(corpus: Manifest, by: int | str) -> list[Fold]:
     """`by` is a number of folds, "speaker", or a column of the corpus. The corpus's own splits are set aside."""
+    keys = keys_within_corpus(corpus.dialogues)
+    copies = copy_groups(keys, corpus.dialogues)
     if re.fullmatch(r"[+-]?\d+", by := str(by).strip()):
-        fold_of, protocol = _drawn(corpus, int(by))
-    elif plain_name(by) in ("speaker", "speakers"):
+        fold_of, protocol = _drawn(corpus, int(by), copies)
+    elif _names_the_speaker(corpus, by):
         fold_of, protocol = _speaker(corpus), "each speaker left out in turn"
     else:
         fold_of, protocol = _column(corpus, by)
@@ -55,9 +61,30 @@ def make_folds(corpus: Manifest, by: int | str) -> list[Fold]:
         else ", with tested speakers in train" * any(u.speaker for u in corpus)
     )
     protocol = "; ".join(filter(None, [corpus.protocol_without_splits(), protocol]))
-    return [
-        _fold(corpus, dialogues, name, held_out[value], apart, protocol)
+    folds = [
+        _fold(corpus, dialogues, copies, name, held_out[value], apart, protocol)
         for value, name in _folder_names(values).items()
+    ]
+    return _purged(folds, keys)
+
+
+def _names_the_speaker(corpus: Manifest, column: str) -> bool:
+    """Returns whether this is the speaker column, under its own name or the header that it was read from."""
+    if plain_name(column) in ("speaker", "speakers"):
+        return True
+    is_further_column = any(plain_name(title) == plain_name(column) for u in corpus for title in u.extra or ())
+    return plain_name(column) in map(plain_name, SPELLINGS["speaker"]) and not is_further_column
+
+
+def _purged(folds: Sequence[Fold], keys: CorpusKeys) -> list[Fold]:
+    """Takes the labels off the rows that repeat a fold's held-out ones. All the folds get one protocol."""
+    manifests = [purge(fold.manifest, keys) for fold in folds]
+    plain = [fold.manifest.protocol for fold in folds]
+    additions = {manifest.protocol.removeprefix(before) for manifest, before in zip(manifests, plain, strict=True)}
+    addition = "".join(sorted(additions))
+    return [
+        replace(fold, manifest=replace(manifest, protocol=before + addition))
+        for fold, manifest, before in zip(folds, manifests, plain, strict=True)
     ]
 
 
@@ -70,6 +97,7 @@ def _others(dialogues: Mapping[str, Dialogue], tested: Sequence[Utterance]) -> l
 def _fold(
     corpus: Manifest,
     dialogues: Mapping[str, Dialogue],
+    copies: Groups,
     name: str,
     tested: Sequence[Utterance],
     apart: bool,
@@ -81,10 +109,15 @@ def _fold(
             f"--folds: without fold {name}, {corpus.source} has {len(rest)} labelled dialogues left, and train and dev "
             "need one each. A dialogue is never split between train and test. Give a number of folds instead."
         )
-    groups = speaker_groups(rest) if apart else []
+    ids = {dialogue[0].dialogue_id for dialogue in rest}
+    remaining = (tuple(name for name in group if name in ids) for group in copies)
+    copies = [group for group in remaining if group]
+    groups = speaker_groups(rest, copies) if apart else []
+    if apart and len(groups) < 2:
+        groups = speaker_groups(rest)
     share = min(max(DEV_ROWS / sum(map(len, rest)), HELD_OUT), MOST_DEV)
     # A draw of its own, or the same few speakers would be every fold's dev.
-    splits, _ = draw_splits(rest, {"dev": share}, [SEED, name], corpus.targets, groups if groups[1:] else None)
+    splits, _ = draw_splits(rest, {"dev": share}, [SEED, name], groups if groups[1:] else copies, corpus.targets)
     splits |= {u.dialogue_id: "test" for u in tested}
     held_out = frozenset((u.dialogue_id, u.utterance_id) for u in tested)
 
@@ -99,7 +132,7 @@ def _fold(
     return Fold(name, replace(corpus, dialogues=own, protocol=protocol), held_out)
 
 
-def _drawn(corpus: Manifest, count: int) -> tuple[Callable[[Utterance], str], str]:
+def _drawn(corpus: Manifest, count: int, copies: Groups) -> tuple[Callable[[Utterance], str], str]:
     """By speaker if no group of speakers who talk to each other is much larger than a fold, and else by dialogue."""
     if not 2 <= count <= MAX_FOLDS:
         raise UserError(f"--folds is {count}, and must be 2 to {MAX_FOLDS}.")
@@ -112,9 +145,15 @@ def _drawn(corpus: Manifest, count: int) -> tuple[Callable[[Utterance], str], st
     def size(group: Sequence[str]) -> int:
         return sum(rows[name] for name in group)
 
-    groups, unit = speaker_groups(corpus.dialogues), "speaker"
-    if sum(map(bool, map(size, groups))) < count or max(map(size, groups)) > 2 * sum(rows.values()) / count:
-        groups, unit = duplicates(corpus.dialogues), "dialogue"
+    def can_fill_the_folds(groups: Groups) -> bool:
+        sizes = list(map(size, groups))
+        return sum(map(bool, sizes)) >= count and max(sizes) <= 2 * sum(rows.values()) / count
+
+    # If copies link too many speakers, the speakers stay apart, and the copies in train lose their labels.
+    by_speaker = (speaker_groups(corpus.dialogues, links) for links in (copies, ()))
+    groups, unit = next(filter(can_fill_the_folds, by_speaker), ()), "speaker"
+    if not groups:
+        groups, unit = copies, "dialogue"
     if (labelled := sum(map(bool, map(size, groups)))) < count:
         raise UserError(f"--folds is {count}, and {corpus.source} has {labelled} distinct labelled dialogues.")
     # The largest go first, each to the smallest fold. Those of one size are dealt out label by label.

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from erc_platform.corpora.dialogues import Compressed, Dialogue, Utterance, split_of
 from erc_platform.corpora.targets import Targets, Task
 from erc_platform.errors import UserError
-from erc_platform.io.digests import HashFiles, file_digests, hash_here
-from erc_platform.io.locations import located
+from erc_platform.io.digests import HashFiles, hash_here
+from erc_platform.io.media_files import digests_by_path
 from erc_platform.results import Block, Result, Table
 
 if TYPE_CHECKING:
@@ -143,12 +143,7 @@ class Manifest(Result):
 
 def _with_digests(dialogues: Sequence[Dialogue], media: Sequence[str], hash_files: HashFiles) -> Iterator[Dialogue]:
     paths = {path for m in media for dialogue in dialogues for u in dialogue if (path := getattr(u, f"{m}_path"))}
-    files = {path: file for path in paths if (file := located(path)).is_file()}
-    try:
-        by_file = file_digests(files.values(), hash_files)
-    except PermissionError as error:
-        raise UserError(f"{error.filename} cannot be read: permission denied.") from error
-    digests = {path: by_file[file] for path, file in files.items()}
+    digests = digests_by_path(paths, hash_files)
 
     def refreshed(u: Utterance) -> Utterance:
         found: dict = {f"{m}_digest": digests.get(getattr(u, f"{m}_path")) for m in media}

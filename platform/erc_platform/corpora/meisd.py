@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from erc_platform.corpora.content_keys import keys_within_corpus
 from erc_platform.corpora.dialogues import Utterance, group_dialogues
 from erc_platform.corpora.manifest import DRAWN, Manifest
+from erc_platform.corpora.overlap import copy_groups
 from erc_platform.corpora.own_columns import some
+from erc_platform.corpora.purging import purge
 from erc_platform.corpora.searching import only_file
-from erc_platform.corpora.splits import draw_splits, with_splits
+from erc_platform.corpora.splits import draw_splits, remarks_on_copies, with_splits
 from erc_platform.corpora.tables import read_table
 from erc_platform.corpora.targets import SEPARATOR, checked_task
 from erc_platform.errors import UserError
@@ -52,7 +55,11 @@ def read_meisd(path: Location, seed: int = 0, encoding: str | None = None, task:
         every[name, turns[name]] = SEPARATOR.join(label for label in LABELS if label in own)
         utterances.append(Utterance("train", name, str(turns[name]), turns[name], "", cells["Utterances"], label))
         turns[name] += 1
-    splits, remarks = draw_splits(dialogues := group_dialogues(utterances), HELD_OUT, seed)
+    dialogues = group_dialogues(utterances)
+    keys = keys_within_corpus(dialogues)
+    copies = copy_groups(keys, dialogues)
+    splits, remarks = draw_splits(dialogues, HELD_OUT, seed, copies)
+    remarks += remarks_on_copies(copies, splits)
     rows = with_splits(dialogues, splits)
     if kind == "multilabel":
         rows = (replace(u, label=every[u.dialogue_id, u.turn]) for u in rows)
@@ -60,4 +67,5 @@ def read_meisd(path: Location, seed: int = 0, encoding: str | None = None, task:
     elif several := sum(SEPARATOR in labels for labels in every.values()):
         remarks.append(f"{several:,} rows have several emotions, and the first is used. --task multilabel uses all.")
     protocol = f"{'first' if kind == 'classes' else 'every'} emotion, no speakers, {DRAWN} by dialogue with seed {seed}"
-    return Manifest(str(path), "meisd", LABELS, group_dialogues(rows), (*table.remarks, *remarks), protocol, kind)
+    manifest = Manifest(str(path), "meisd", LABELS, group_dialogues(rows), (*table.remarks, *remarks), protocol, kind)
+    return purge(manifest, keys)

@@ -27,7 +27,8 @@ SPELLINGS = {
     "dialogue_id": _each("dialogue dialog conversation conv dia session call meeting interview", "id ids - no number"),
     "text": _each("text utterance transcript transcription sentence content message", "- text", "utterances"),
     "utterance_id": _each("utterance utt turn", "id no number index idx", "turn"),
-    "speaker": _each("speaker spk participant character person", "- name id label", "who name role"),
+    "speaker": _each("speaker spk participant character person", "- name id label")
+    + _each("actor talker", "- name id", "subject_id client_id who name role"),
     "label": _each("label emotion", "- label name class category", "labels emotions class"),
     "split": ["split", "data_split", "partition", "subset"],
     "audio": _each("audio wav sound", FILE_ENDINGS),
@@ -36,6 +37,8 @@ SPELLINGS = {
     "end": _each("end stop finish", TIME_ENDINGS, "time_end t_end tmax xmax"),
 }
 """By column, best first."""
+VAGUE_SPEAKER_HEADERS = ("who", "name", "role")
+FEWEST_ROWS_TO_REPEAT_A_SPEAKER = 10
 MEDIA_FILE = _each("file media recording clip", "- path name file", "path")
 """Of a column that may name sound or video. It serves where there is neither of those two."""
 USUALLY_REQUIRED = ("dialogue_id", "text")
@@ -125,6 +128,8 @@ def read_columns(
         raise UserError(f"{path} has no column {', '.join(lacking)}. {REMEDY}")
     table = _with_no_values(_with_one_kind_of_label(table, task), set(map(folded, labels)))
     table = _with_files(_without_totals(table))
+    if "speaker" in guessed_columns(table, mapped):
+        table = _without_file_names_as_speakers(table)
 
     renamed = [f"{title} as {name}" for name, title in table.headers.items() if name in guessed_columns(table, mapped)]
     remarks = [f"Read the column{'s' * (len(renamed) > 1)} {', '.join(renamed)}."] * bool(renamed)
@@ -149,6 +154,32 @@ def _with_one_kind_of_label(table: Table, task: Task | None) -> Table:
     headers = {name: title for name, title in table.headers.items() if name not in dropped}
     rows = {line: {name: row[name] for name in row if name not in dropped} for line, row in table.rows.items()}
     return replace(table, rows=rows, headers=headers, unused=[*table.unused, *map(table.headers.__getitem__, dropped)])
+
+
+def _without_file_names_as_speakers(table: Table) -> Table:
+    """Ignores a column such as `name` that was taken for the speaker, if it names the rows' files or the rows."""
+    title, rows = table.headers["speaker"], table.rows.values()
+
+    def names_its_file(row: Mapping[str, str]) -> bool:
+        file = PureWindowsPath(row.get("video") or row.get("audio") or "")
+        return bool(file.name) and folded(row["speaker"]) in (folded(file.name), folded(file.stem))
+
+    files = {row.get("video") or row.get("audio") for row in rows}
+    has_a_file_for_each_row = len(files) == len(rows) and all(files)
+    all_differ = len({folded(row["speaker"]) for row in rows}) == len(rows) >= FEWEST_ROWS_TO_REPEAT_A_SPEAKER
+    is_vague = plain_name(title) in VAGUE_SPEAKER_HEADERS
+    if not (is_vague and has_a_file_for_each_row and (all_differ or sum(map(names_its_file, rows)) > len(rows) / 2)):
+        return table
+    remark = (
+        f"The column {title} names the clips, so it is not read as the speaker, and one voice may be in train and in "
+        "test. Name the speakers' column with --column speaker=HEADER."
+    )
+    return replace(
+        table,
+        rows={line: {name: row[name] for name in row if name != "speaker"} for line, row in table.rows.items()},
+        headers={name: header for name, header in table.headers.items() if name != "speaker"},
+        remarks=(*table.remarks, remark),
+    )
 
 
 def _name_dialogues_by_file(path: Location, rows: Mapping[int, dict[str, str]]) -> None:

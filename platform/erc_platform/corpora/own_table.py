@@ -7,20 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 
-from erc_platform.corpora.dialogues import Dialogue, Utterance, group_dialogues
-from erc_platform.corpora.manifest import DRAWN, MEDIA, Manifest
+from erc_platform.corpora.dialogues import Utterance, group_dialogues
+from erc_platform.corpora.manifest import MEDIA, Manifest
 from erc_platform.corpora.own_columns import Rows, guessed_columns, media_path, on_lines, read_columns, some
 from erc_platform.corpora.own_labels import read_labels
+from erc_platform.corpora.own_splits import with_missing_splits
 from erc_platform.corpora.own_times import Times, cut_sounds, in_order, read_times
 from erc_platform.corpora.spelling import commonest, folded
-from erc_platform.corpora.splits import HELD_OUT, SPLIT_NAMES, draw_splits, keeps_apart, speaker_groups, with_splits
+from erc_platform.corpora.splits import SPLIT_NAMES
 from erc_platform.corpora.tables import Table
-from erc_platform.corpora.targets import Targets, checked_task
+from erc_platform.corpora.targets import checked_task
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Location
-
-FEWEST_SPEAKERS = 5
-"""With fewer, a speaker each for dev and test would leave train too little."""
 
 
 def read_own_table(
@@ -72,14 +70,10 @@ def read_own_table(
                     extra={title: cells[line] for title, cells in table.extra.items() if line in cells} or None,
                 )
             )
-    dialogues, protocol, on_splits = group_dialogues(utterances), "", list[str]()
     targets = labelling.targets
-    if draws_splits and "dev" not in splits.values():
-        lone_files = "dialogue_id" not in table.headers
-        drawn, protocol, on_splits = _drawn_splits(dialogues, targets, bool(splits), lone_files, seed)
-        dialogues = group_dialogues(with_splits(dialogues, drawn))
-    remarks = (*table.remarks, *filter(None, [on_times]), *labelling.remarks, *on_splits)
-    return Manifest(str(path), "csv", targets.names, dialogues, remarks, protocol, targets.task)
+    remarks = (*table.remarks, *filter(None, [on_times]), *labelling.remarks)
+    manifest = Manifest(str(path), "csv", targets.names, group_dialogues(utterances), remarks, task=targets.task)
+    return with_missing_splits(manifest, set(splits.values()), seed) if draws_splits else manifest
 
 
 def _lines_by(rows: Rows, key: Callable[[Mapping[str, str]], str]) -> dict[str, list[int]]:
@@ -149,24 +143,3 @@ def _given_splits(path: Location, rows: Rows, dialogues: Mapping[str, list[int]]
             raise UserError(f"{path}: dialogue {name!r} is in {places}. Keep each dialogue in one, under its own id.")
         (splits[name],) = given
     return splits
-
-
-def _drawn_splits(
-    dialogues: Sequence[Dialogue], targets: Targets, has_train: bool, lone_files: bool, seed: int
-) -> tuple[dict[str, str], str, list[str]]:
-    """The splits of the labelled dialogues that lack one, the protocol in words, and remarks.
-
-    Lone files are drawn by speaker, unless the user's own test split has the speakers of train.
-    """
-    labelled = [d for d in dialogues if any(u.label for u in d) and (d[0].split == "train" or not has_train)]
-    test = [d for d in dialogues if has_train and d[0].split == "test"]
-    shared = bool(test) and not keeps_apart(labelled, test)
-    groups = speaker_groups(labelled) if lone_files and not shared else []
-    by_speaker = len(groups) >= FEWEST_SPEAKERS
-    shares = dict.fromkeys(["dev"] if has_train else ["dev", "test"], HELD_OUT)
-    drawn, remarks = draw_splits(labelled, shares, seed, targets, groups if by_speaker else None)
-    how = " by speaker" if by_speaker else "" if has_train else " by dialogue"
-    protocol = f"{'dev drawn from train' if has_train else DRAWN}{how} with seed {seed}"
-    if lone_files and (shared or not (has_train or by_speaker)) and any(u.speaker for d in labelled for u in d):
-        protocol += ", with train's speakers in test"
-    return drawn, protocol, remarks

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from erc_platform.corpora.dialogues import Dialogue, Utterance
-from erc_platform.corpora.spelling import visible
+from erc_platform.corpora.dialogues import Dialogue, Utterance, id_of
+from erc_platform.corpora.overlap import Groups, connected_groups
 from erc_platform.corpora.targets import Targets
 from erc_platform.io.digests import digest
-from erc_platform.pretrained.weights import DISTINCTIVE_WORDS
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -22,8 +20,6 @@ HELD_OUT = 0.1
 CLASSES = Targets(())
 DRAWS = 20
 """A draw that cannot be mended to give each split its labels is followed by others, up to this many."""
-FEWEST_SCRIPTS = 10
-"""A corpus of recordings with fewer distinct texts acts out fixed lines, and its dialogues are no duplicates."""
 
 
 @dataclass(frozen=True)
@@ -38,23 +34,16 @@ def draw_splits(
     dialogues: Sequence[Dialogue],
     shares: Mapping[str, float],
     seed: object,
+    together: Groups,
     targets: Targets = CLASSES,
-    together: Sequence[tuple[str, ...]] | None = None,
 ) -> tuple[dict[str, str], list[str]]:
-    """Each dialogue's split, and remarks. Each split has every label if it can.
+    """Returns each dialogue's split, and remarks. Each split has every label if it can.
 
-    The dialogues that stay `together` are by default the duplicates.
+    Each group in `together` stays in one split, unless there are too few groups to fill the splits.
     """
     labels = {d[0].dialogue_id: frozenset().union(*(targets.names_in(u.label) for u in d)) for d in dialogues}
-    sets = together or duplicates(dialogues)
+    sets = together if len(together) > len(shares) else [(name,) for name in labels]
     remarks = []
-    if not together and (repeats := [ids for ids in sets if ids[1:]]):
-        remedy = "Each stays in one split with its twins."
-        if len(sets) <= len(shares):
-            sets = [(name,) for name in labels]
-            remedy = "Too few differ to keep twins in one split, so dev and test scores mean nothing."
-        count = sum(len(ids) - 1 for ids in repeats)
-        remarks.append(f"{count} of the dialogues repeat another, as {repeats[0][1]} repeats {repeats[0][0]}. {remedy}")
     groups = [Group(ids, frozenset().union(*(labels[name] for name in ids))) for ids in sets]
     holders = Counter(label for group in groups for label in group.labels)
     reachable = len(holders), sum(min(count - 1, len(shares)) for count in holders.values())
@@ -84,43 +73,31 @@ def with_splits(dialogues: Iterable[Dialogue], splits: Mapping[str, str]) -> Ite
     return (replace(u, split=splits.get(u.dialogue_id, u.split)) for dialogue in dialogues for u in dialogue)
 
 
-def speaker_groups(dialogues: Sequence[Dialogue]) -> list[tuple[str, ...]]:
-    """The ids of the dialogues that are linked by their speakers. Rows with no speaker count as one person's."""
-    leaders: dict[str, str] = {}
+def speaker_groups(dialogues: Sequence[Dialogue], copies: Groups = ()) -> Groups:
+    """Groups the dialogues that are linked by a speaker, or as `copies`. Rows with no speaker count as one person's."""
+    by_speaker = defaultdict(list)
+    for dialogue in dialogues:
+        for speaker in {u.speaker for u in dialogue}:
+            by_speaker[speaker].append(id_of(dialogue))
+    return connected_groups(map(id_of, dialogues), [*by_speaker.values(), *copies])
 
-    def leader(speaker: str) -> str:
-        while (above := leaders.setdefault(speaker, speaker)) != speaker:
-            leaders[speaker] = speaker = leaders[above]
-        return speaker
 
-    casts = {dialogue[0].dialogue_id: [u.speaker for u in dialogue] for dialogue in dialogues}
-    for first, *others in casts.values():
-        for other in others:
-            leaders[leader(other)] = leader(first)
-    groups = defaultdict(list)
-    for name, (first, *_) in casts.items():
-        groups[leader(first)].append(name)
-    return [tuple(sorted(ids)) for ids in groups.values()]
+def remarks_on_copies(copies: Groups, splits: Mapping[str, str]) -> list[str]:
+    """Says how many dialogues are copies, and whether the draw kept them with their originals."""
+    repeated = [group for group in copies if len(group) > 1]
+    if not repeated:
+        return []
+    count = sum(len(group) - 1 for group in repeated)
+    remark = f"{count:,} of the dialogues repeat another, as {repeated[0][1]} repeats {repeated[0][0]}."
+    if all(len({splits[name] for name in group}) == 1 for group in repeated):
+        remark += " Each stays in one split with its twins."
+    return [remark]
 
 
 def keeps_apart(train: Iterable[Dialogue], test: Iterable[Dialogue]) -> bool:
     """Whether both have speakers, and none in common."""
     first, second = ({u.speaker for dialogue in part for u in dialogue} for part in (train, test))
     return bool(first and second) and "" not in first | second and not first & second
-
-
-def duplicates(dialogues: Sequence[Dialogue]) -> list[tuple[str, ...]]:
-    """The ids of dialogues with the same words. A single or short recorded line must have the same media too."""
-    by_words: dict[Hashable, list[str]] = defaultdict(list)
-    by_media: dict[Hashable, list[str]] = defaultdict(list)
-    for dialogue in dialogues:
-        name = dialogue[0].dialogue_id
-        lines = [re.findall(r"\w+", visible(u.text).casefold()) or u.text.split() for u in dialogue]
-        media = [[u.audio_path, u.start, u.end] for u in dialogue if u.audio_path]
-        distinctive = len(lines) > 1 and sum(map(len, lines)) >= DISTINCTIVE_WORDS
-        by_media[whole := digest([lines, media])].append(name)
-        by_words[digest(lines) if distinctive else whole].append(name)
-    return [tuple(sorted(ids)) for ids in (by_words if len(by_words) >= FEWEST_SCRIPTS else by_media).values()]
 
 
 def _drawn(groups: Sequence[Group], shares: Mapping[str, float], seed: object) -> dict[str, list[Group]]:

@@ -13,6 +13,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
 
 from erc_models.encoder import QueryClassifier, UtteranceClassifier, upper_layers
 from erc_platform.corpora.dialogues import Dialogue
+from erc_platform.corpora.seen_records import seen_record
 from erc_platform.errors import loading
 from erc_platform.extractors.base import Turn
 from erc_platform.extractors.inference.hugging_face import load_network
@@ -90,7 +91,7 @@ def write_weights(job: EncoderJob, weights: dict[str, Tensor], history: History,
         **job.describe(),
         "epoch": best_epoch(history)["epoch"],
         "history": history,
-        "seen": {split: stored.seen_in(job.manifest.split(split)) for split in ("train", "dev")},
+        "seen": seen_record(job.manifest, ("train", "dev")),
     }
     readings = (reader.read([Turn(u.speaker, u.text) for u in d]) for d in _maybe_cut(job, reader))
     if cuts := Counter(cut for reading in readings for cut in reading.cuts if cut):

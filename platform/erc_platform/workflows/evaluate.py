@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,15 +12,15 @@ from typing import Any
 import pyarrow as pa
 
 from erc_platform import progress
-from erc_platform.corpora.dialogues import content_hash
+from erc_platform.corpora.dialogues import id_of
 from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest
+from erc_platform.corpora.purging import without_labels
 from erc_platform.corpora.spelling import folded
 from erc_platform.corpora.survey import require_media, require_text
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.io.records import parquet_bytes
 from erc_platform.predict import Predictor
-from erc_platform.pretrained.weights import Weights
 from erc_platform.reports.tables import by_target_table
 from erc_platform.results import Block, Result
 from erc_platform.runs.metrics import score, scores_table
@@ -28,6 +28,7 @@ from erc_platform.runs.run import Run
 from erc_platform.workflows.checks import check_folder
 from erc_platform.workflows.output_files import require_replaceable, write_output
 from erc_platform.workflows.predict import note_incomplete_rows
+from erc_platform.workflows.seen_rows import seen_rows
 
 FILES = ("predictions.parquet", "metrics.json")
 
@@ -67,7 +68,7 @@ def evaluate(
         raise UserError(f"--split is {split!r}, and must be train, dev, test or all.")
     renamed = _renaming(run, corpus, mapping)
     chosen = corpus if split == "all" else corpus.split(split)
-    chosen, on_seen = _without_seen(predictor, chosen)
+    chosen, on_seen = _without_seen(predictor, corpus, chosen)
     unknown = Counter(name for u in chosen for name in corpus.targets.names_in(u.label) if name not in renamed)
     chosen = chosen.relabelled(run.targets, renamed)
     if not any(u.label for u in chosen):
@@ -119,40 +120,28 @@ def _renaming(run: Run, corpus: Manifest, mapping: Mapping[str, str]) -> dict[st
     return renamed
 
 
-def _without_seen(predictor: Predictor, chosen: Manifest) -> tuple[Manifest, list[str]]:
-    """Leaves out what any run or its fine-tuned encoder learnt from. Corpora overlap, as MELD and EmoryNLP do."""
-    read = predictor.reads()
-    # Precomputed vectors say nothing of the dialogue that they stand for.
-    hashed = chosen.with_digests(predictor.reads(MEDIA)).dialogues if read else ()
-    hashes = {dialogue[0].dialogue_id: content_hash(dialogue, read) for dialogue in hashed}
-    seen = {name for run in predictor.runs for name in _seen_by(run, chosen, hashes)}
-    kept = tuple(dialogue for dialogue in chosen.dialogues if dialogue[0].dialogue_id not in seen)
-    if seen and not kept:
+def _without_seen(predictor: Predictor, corpus: Manifest, chosen: Manifest) -> tuple[Manifest, list[str]]:
+    """Leaves out what any run or its fine-tuned encoder learnt from. Corpora overlap, as MELD and EmoryNLP do.
+
+    A seen row in an otherwise new dialogue stays as context. Also returns the words for the protocol.
+    """
+    seen = defaultdict[str, set[int]](set)
+    for run in predictor.runs:
+        for name, positions in seen_rows(run, corpus, chosen, predictor.reads()).items():
+            seen[name] |= positions
+    kept = [dialogue for dialogue in chosen.dialogues if len(seen[id_of(dialogue)]) < len(dialogue)]
+    if chosen.dialogues and not kept:
         raise UserError(
             f"{predictor.title} was trained on all these dialogues of {chosen.source}. Give another corpus."
         )
-    return replace(chosen, dialogues=kept), [f"without {len(seen):,} dialogues that it was trained on"] * bool(seen)
-
-
-def _seen_by(run: Run, chosen: Manifest, hashes: Mapping[str, str]) -> set[str]:
-    """The run's own test dialogues do not count, even those that its corpus also has in train."""
-    if "contents" not in run.record:
-        _require_another_corpus(run, chosen)
-    known = {split: set(run.record.get("contents", {}).get(split, "").split()) for split in SPLITS}
-    seen = {name for name, own in hashes.items() if own in known["train"] or own in known["dev"]}
-    for name, feature in run.record["features"].items():
-        if any("finetuned" in model for model in feature["models"].values()):
-            for weights in filter(None, (Weights.at(model.path) for model in run.pretrained(name).values())):
-                seen.update(weights.trained_on(chosen.dialogues))
-    return {name for name in seen if hashes.get(name) not in known["test"]}
-
-
-def _require_another_corpus(run: Run, chosen: Manifest) -> None:
-    """For a run that does not list its train dialogues. Rows that include its dev split are of its own corpus."""
-    dev = run.predictions().query("split == 'dev'")
-    texts = {(u.dialogue_id, u.utterance_id): u.text for u in chosen if u.text}
-    if sum(texts.get((row.dialogue_id, row.utterance_id)) == row.text for row in dev.itertuples()) > len(dev) / 2:
-        raise UserError(f"{run.output} was trained on {chosen.source}. Give --split test, or another corpus.")
+    left_out = []
+    if dialogue_count := len(chosen.dialogues) - len(kept):
+        left_out.append(f"{dialogue_count:,} dialogues")
+    if row_count := sum(len(seen[id_of(dialogue)]) for dialogue in kept):
+        left_out.append(f"{row_count:,} {'further ' if dialogue_count else ''}rows")
+    notes = [f"without {' and '.join(left_out)} that it was trained on"] if left_out else []
+    unseen = tuple(without_labels(dialogue, seen[id_of(dialogue)]) for dialogue in kept)
+    return replace(chosen, dialogues=unseen), notes
 
 
 def _require_inputs(predictor: Predictor, chosen: Manifest) -> None:

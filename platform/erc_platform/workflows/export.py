@@ -8,18 +8,18 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from erc_platform.corpora.seen_records import anonymised
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.io.records import write_record
-from erc_platform.pretrained import URL
 from erc_platform.recipe.files import as_yaml
 from erc_platform.reports.model_card import as_model_card
 from erc_platform.results import Block, Result
+from erc_platform.runs.anonymising import copy_models, private_names, without_paths
 from erc_platform.runs.run import FORMAT_VERSION, MODELS, Run
 from erc_platform.workflows.checks import check_folder
 
@@ -50,6 +50,10 @@ def export(run: Run, out: Output, with_text: bool = False, with_faces: bool = Fa
     record, withheld = copy.deepcopy(run.record), [] if with_text else [TEXT]
     if not with_text:  # A fold may be named after a speaker, and a short line can be guessed from its hash.
         record = {key: value for key, value in record.items() if key not in ("fold", "contents")}
+        if "seen" in record:
+            record["seen"] = anonymised(record["seen"])
+    copies = (run.output / MODELS).fetch().path
+    private = private_names(record, run.settings, copies)
     if not with_faces:
         record["casts"] = []
         for feature in record["features"].values():
@@ -62,7 +66,8 @@ def export(run: Run, out: Output, with_text: bool = False, with_faces: bool = Fa
     settings |= {
         key: {name: v for name, v in settings[key].items() if name in used} for key in ("features", "finetune")
     }
-    digests = {digest[:16] for feature in used.values() for digest in feature["weights"].values()}
+    digests = {digest for feature in used.values() for digest in feature["weights"].values()}
+    models = {digest: copies / digest[:16] for digest in digests if (copies / digest[:16]).exists()}
 
     target = out.path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -70,13 +75,11 @@ def export(run: Run, out: Output, with_text: bool = False, with_faces: bool = Fa
         (folder := Path(staging, "run")).mkdir()
         for name in COPIED:
             shutil.copyfile(run.folder / name, folder / name)
-        for model in (run.output / MODELS).fetch().glob("*"):
-            if model.path.name in digests:
-                shutil.copytree(model.path, folder / MODELS / model.path.name)
+        new_digests = copy_models(models, folder / MODELS, private, with_ids=with_text)
         utterances = pq.read_table(run.folder / "utterances.parquet")
         pq.write_table(utterances if with_text else _without_text(utterances), folder / "utterances.parquet")
-        write_record(folder / "run.json", FORMAT_VERSION, _without_paths(record))
-        (folder / "recipe.yaml").write_text(as_yaml(_without_paths(settings)), encoding="utf-8")
+        write_record(folder / "run.json", FORMAT_VERSION, without_paths(record, private, new_digests))
+        (folder / "recipe.yaml").write_text(as_yaml(without_paths(settings, private, {})), encoding="utf-8")
         (folder / "README.md").write_text(as_model_card(Run.load(folder)), encoding="utf-8")
         folder.replace(target)
     out.publish()
@@ -90,14 +93,3 @@ def _without_text(utterances: pa.Table) -> pa.Table:
         own = numbers.setdefault(row["dialogue_id"], {})
         row |= {"text": "", "speaker": f"Speaker {own.setdefault(row['speaker'], len(own) + 1)}"}
     return pa.Table.from_pylist(rows, utterances.schema)
-
-
-def _without_paths(value: Any) -> Any:
-    """The user's folders and buckets are reduced to their last part. A run finds its models by their digests."""
-    if isinstance(value, dict):
-        return {key: item if key == "labels" else _without_paths(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_paths, value))
-    if isinstance(value, str) and (value.startswith(("/", "~/", "../")) or "://" in value) and not URL.fullmatch(value):
-        return value.rstrip("/").rpartition("/")[2] or value
-    return value

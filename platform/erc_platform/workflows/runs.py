@@ -12,9 +12,9 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from erc_models.config import MODALITIES
-from erc_platform.corpora.dialogues import content_hash
 from erc_platform.corpora.folds import Fold, make_folds
 from erc_platform.corpora.manifest import SPLITS, Manifest
+from erc_platform.corpora.seen_records import require_unseen, seen_record
 from erc_platform.errors import UserError
 from erc_platform.features.gallery import cast_digest
 from erc_platform.features.store import Store
@@ -33,6 +33,7 @@ from erc_platform.workflows.checks import require_labels
 from erc_platform.workflows.corpus_fit import with_labels, with_media, with_metric
 from erc_platform.workflows.extraction import Extraction
 from erc_platform.workflows.launch import train_many, train_one
+from erc_platform.workflows.seen_rows import compared_modalities
 
 if TYPE_CHECKING:
     from erc_platform.training.trainer import History, Outcome
@@ -97,7 +98,7 @@ def plan_seeds(
         for name, models in extraction.graph.models.items():
             for field, model in models.items():
                 if (weights := Weights.at(model.path)) and weights.kind == "finetuned":
-                    weights.require_unseen(own, f"features.{name}.{field}")
+                    require_unseen(weights, own, f"features.{name}.{field}")
         plans.append(RunPlan(recipe, extraction, fold))
     return [*plans, *(plan.with_seed(recipe.train.seed + n) for n in range(1, seeds) for plan in plans)]
 
@@ -212,10 +213,7 @@ def finish_run(folder: Output, plan: RunPlan, outcome: Outcome) -> Run:
         },
         "plugins": list(filter(None, plugins)),
         "casts": [cast_digest(d) for d in experiment.manifest.dialogues if any(u.video_digest for u in d)],
-        "contents": {
-            split: " ".join(content_hash(d, read) for d in experiment.manifest.split(split).dialogues)
-            for split in SPLITS
-        },
+        "seen": seen_record(experiment.manifest, SPLITS, compared_modalities(read)),
         "epoch": best_epoch(history)["epoch"],
         "history": history,
         "versions": {package: version(package) for package in ("erc-platform", "torch", "transformers", "ray")},

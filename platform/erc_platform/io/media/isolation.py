@@ -23,6 +23,7 @@ import numpy as np
 from erc_platform.errors import UserError
 from erc_platform.io import watchdog
 from erc_platform.io.locations import listing
+from erc_platform.io.media import acoustic_hash as hashing
 from erc_platform.io.media import frames, opening, sound
 from erc_platform.io.media.kept_sound import kept_or
 from erc_platform.io.media.recording import require_bytes
@@ -67,6 +68,11 @@ def layout(path: str, formats: str | None = None) -> opening.Layout:
     return opening.Layout(*_guarded(opening.layout, path, formats))
 
 
+def acoustic_hash(path: str, start: float | None, end: float | None) -> str:
+    """Returns a hash of how the clip sounds, or "" for a long recording."""
+    return _guarded(hashing.acoustic_hash, path, start, end)
+
+
 def read_audio(segment: Segment, max_seconds: float, channel: int | None = None) -> np.ndarray:
     """Mono float32 samples at 16 kHz, as `ffmpeg -ac 1 -ar 16000` gives them unless that cancels the sound.
 
@@ -105,7 +111,8 @@ def _decode(path: str, fields: list, tracks: Sequence[str], max_seconds: float, 
 
 
 CALLS: dict[str, Callable[..., Any]] = {
-    call.__name__: call for call in (opening.duration, opening.require_track, opening.layout, _decode)
+    call.__name__: call
+    for call in (opening.duration, opening.require_track, opening.layout, hashing.acoustic_hash, _decode)
 }
 
 
