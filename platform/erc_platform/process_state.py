@@ -1,4 +1,4 @@
-"""Changes to process-wide settings, which a call of the Python API undoes before it returns."""
+"""What lasts only as long as a command or a call of the Python API: changes to process-wide settings, and caches."""
 
 from __future__ import annotations
 
@@ -9,18 +9,26 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache, wraps
 from threading import current_thread, main_thread
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+CACHE_SIZE = 1 << 16
 
 _undo: ContextVar[ExitStack | None] = ContextVar("undo", default=None)
 in_command = ContextVar("in_command", default=False)
 """Whether the process belongs to a command, and so ends after the work."""
+_caches: ContextVar[dict[object, Any] | None] = ContextVar("caches", default=None)
 
 
 @contextmanager
 def restoring() -> Iterator[None]:
-    """Undoes the changes made through this module, and those that Ray makes to the signal handlers."""
-    with ExitStack() as stack:
+    """Undoes the changes made through this module, and those that Ray makes to the signal handlers.
+
+    It is also a `caching` block.
+    """
+    with caching(), ExitStack() as stack:
         stack.callback(_undo.reset, _undo.set(stack))
         stack.callback(setattr, sys, "excepthook", sys.excepthook)
         for number in (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ():
@@ -33,6 +41,41 @@ def on_exit(undo: Callable[..., Any], *arguments: Any) -> None:
     """Calls `undo` when the innermost `restoring` ends. Outside one, as in a Ray worker, it is never called."""
     if stack := _undo.get():
         stack.callback(undo, *arguments)
+
+
+@contextmanager
+def caching() -> Iterator[None]:
+    """Keeps caches until the outermost such block ends. The next call then finds no old data in them."""
+    token = _caches.set(_caches.get() if is_caching() else {})
+    try:
+        yield
+    finally:
+        _caches.reset(token)
+
+
+def is_caching() -> bool:
+    return _caches.get() is not None
+
+
+def scoped_cache(owner: object) -> dict[Any, Any]:
+    """Returns the dictionary that `owner` has in the open `caching` block. Outside one, it is always a new one."""
+    caches = _caches.get()
+    return {} if caches is None else caches.setdefault(owner, {})
+
+
+def scoped_lru_cache(function: Callable[[str], T]) -> Callable[[str], T]:
+    """Caches a function of one string as `lru_cache` does, but only within a `caching` block."""
+
+    @wraps(function)
+    def cached(argument: str) -> T:
+        caches = _caches.get()
+        if caches is None:
+            return function(argument)
+        if function not in caches:
+            caches[function] = lru_cache(CACHE_SIZE)(function)
+        return caches[function](argument)
+
+    return cached
 
 
 def set_log_level(name: str, level: int) -> None:

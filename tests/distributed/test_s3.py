@@ -5,6 +5,8 @@ import os
 import secrets
 import shutil
 import socket
+import time
+from hashlib import sha256
 
 import boto3
 import pandas as pd
@@ -17,6 +19,8 @@ from test_predict import assert_stored
 
 from erc_platform.corpora import load_corpus
 from erc_platform.features.store import Store
+from erc_platform.io import locations
+from erc_platform.io.digests import SETTLED_SECONDS
 from erc_platform.io.outputs import Output
 from erc_platform.predict import Predictor
 
@@ -84,6 +88,46 @@ def test_a_corpus_in_a_bucket_gives_the_features_of_its_local_copy(s3, recipe_fi
     assert (
         load_corpus("s3://lab/tables/t.parquet").dialogues[0][0].video_digest == manifest.dialogues[0][0].video_digest
     )
+
+
+def test_a_loaded_manifest_follows_the_files_in_a_bucket(s3):
+    s3.put_object(Bucket="lab", Key="changing/t.csv", Body=b"dialogue_id,text,audio\n1,a,old.wav\n1,b,new.wav")
+    s3.put_object(Bucket="lab", Key="changing/old.wav", Body=b"first")
+    time.sleep(SETTLED_SECONDS)  # Only then is its digest remembered.
+    manifest = load_corpus("s3://lab/changing/t.csv").with_digests()
+    assert [u.audio_digest for u in manifest] == [sha256(b"first").hexdigest(), None]
+
+    for name in ("old", "new"):
+        s3.put_object(Bucket="lab", Key=f"changing/{name}.wav", Body=b"other")
+    assert [u.audio_digest for u in manifest.with_digests()] == [sha256(b"other").hexdigest()] * 2
+    s3.delete_object(Bucket="lab", Key="changing/old.wav")
+    assert next(iter(manifest.with_digests())).audio_digest is None
+
+
+def test_a_predictor_sees_new_files_and_lists_their_folder_once_a_call(
+    s3, recipe_file, manifest, filled_store, tmp_path, monkeypatch
+):
+    recipe = tiny.recipe(recipe_file, "inputs={text: [], audio: [compare], video: [], knowledge: []}")
+    predictor = Predictor.load(tiny.trained(recipe, manifest, filled_store, tmp_path / "run"), "cpu")
+    clips = [tiny.write_tone(tmp_path / f"{hertz}.wav", hertz, 0.3) for hertz in (300, 2500)]
+    for name, clip in zip(("a", "b", "a"), (*clips, clips[1]), strict=True):
+        s3.put_object(Bucket="lab", Key=f"inbox/{name}.wav", Body=clip.read_bytes())
+        found, expected = (predictor.predict(source).to_pandas() for source in (f"s3://lab/inbox/{name}.wav", clip))
+        pd.testing.assert_frame_equal(found.filter(like="p_"), expected.filter(like="p_"))
+
+    requests, file_system = [], locations.file_system
+
+    class Counting:
+        def __init__(self, system):
+            self.system, self.open_input_file = system, system.open_input_file
+
+        def get_file_info(self, what):
+            requests.append(what)
+            return self.system.get_file_info(what)
+
+    monkeypatch.setattr(locations, "file_system", lambda uri: (Counting(file_system(uri)[0]), file_system(uri)[1]))
+    predictor.predict(pd.DataFrame({"audio": ["s3://lab/inbox/a.wav", "s3://lab/inbox/b.wav"]}))
+    assert len(requests) == 1
 
 
 def test_a_wrong_bucket_or_key_gets_one_message(s3, recipe_file, corpus, tmp_path, monkeypatch):

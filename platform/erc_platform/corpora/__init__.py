@@ -22,6 +22,7 @@ from erc_platform.corpora.tables.in_memory import InMemory, is_table
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Remote, listing, located
 from erc_platform.plugins.registry import CORPORA
+from erc_platform.process_state import caching
 
 CORPORA.built_in |= {
     "meld": read_meld,
@@ -42,6 +43,7 @@ SIGNS = {
 """The names of files and folders by which a corpus's folder is known."""
 
 
+@caching()
 def load_corpus(source: Any, kind: str | None = None, **options: object) -> Manifest:
     """A corpus as it was downloaded, a table, or a manifest that `erc prepare` wrote. `options` are its reader's."""
     listing.cache_clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
+import weakref
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,7 +62,7 @@ _values = attrgetter(*(each.name for each in fields(Utterance)))
 class Compressed(Dialogue):
     """A dialogue in an eighth of the memory of its utterances, which are made again when they are read."""
 
-    __slots__ = ("_bytes", "_length", "id", "split", "stems")
+    __slots__ = ("__weakref__", "_bytes", "_length", "_utterances", "id", "split", "stems")
 
     def __init__(self, utterances: Iterable[Utterance]) -> None:
         own = tuple(utterances)
@@ -69,16 +70,22 @@ class Compressed(Dialogue):
         self.split, self.id = sys.intern(own[0].split), own[0].dialogue_id
         self.stems: tuple[tuple[str, str], ...] = ()
         """The names of its files in the store, which are slow to compute, by what they were computed from."""
-        _keep(self._bytes, own)
+        self._utterances: tuple[Utterance, ...] | None = None
+        self._keep_open(own)
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """Leaves the open utterances out of a pickle."""
+        slots = {name: getattr(self, name) for name in ("_bytes", "_length", "id", "split", "stems")}
+        return None, {**slots, "_utterances": None}
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, place: Any) -> Any:
-        return _opened(self._bytes)[place]
+        return self._opened()[place]
 
     def __iter__(self) -> Iterator[Utterance]:
-        return iter(_opened(self._bytes))
+        return iter(self._opened())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and tuple(self) == tuple(other)
@@ -86,21 +93,27 @@ class Compressed(Dialogue):
     def __repr__(self) -> str:
         return repr(tuple(self))
 
-
-_open: OrderedDict[bytes, tuple[Utterance, ...]] = OrderedDict()
-
-
-def _keep(compressed: bytes, utterances: tuple[Utterance, ...]) -> tuple[Utterance, ...]:
-    _open[compressed] = utterances
-    if len(_open) > KEPT_OPEN:
-        _open.popitem(last=False)
-    return utterances
-
-
-def _opened(compressed: bytes) -> tuple[Utterance, ...]:
-    if utterances := _open.get(compressed):
+    def _opened(self) -> tuple[Utterance, ...]:
+        utterances = self._utterances
+        if utterances is None:
+            utterances = tuple(starmap(Utterance, pickle.loads(zlib.decompress(self._bytes))))
+            self._keep_open(utterances)
         return utterances
-    return _keep(compressed, tuple(starmap(Utterance, pickle.loads(zlib.decompress(compressed)))))
+
+    def _keep_open(self, utterances: tuple[Utterance, ...]) -> None:
+        """Keeps the utterances as objects. If too many dialogues are open, it closes the one that was opened first."""
+        self._utterances = utterances
+        _open.pop(id(self), None)  # A dialogue that no longer exists may have had this id.
+        _open[id(self)] = weakref.ref(self)
+        if len(_open) > KEPT_OPEN:
+            _, reference = _open.popitem(last=False)
+            oldest = reference()
+            if oldest is not None:
+                oldest._utterances = None
+
+
+_open: OrderedDict[int, weakref.ref[Compressed]] = OrderedDict()
+"""The open dialogues by their `id()`, oldest first. The references are weak, so no text outlives its manifest."""
 
 
 def split_of(dialogue: Dialogue) -> str:

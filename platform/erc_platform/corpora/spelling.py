@@ -6,7 +6,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+
+from erc_platform.process_state import scoped_lru_cache
 
 INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 JOINERS = re.compile("[\u200c\u200d\ufe0f]")
@@ -14,13 +15,13 @@ JOINERS = re.compile("[\u200c\u200d\ufe0f]")
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0+")
 
 
-@lru_cache(1 << 16)
+@scoped_lru_cache
 def visible(name: str) -> str:
     """With composed accents, single spaces, and nothing that cannot be seen."""
     return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", name)).split())
 
 
-@lru_cache(1 << 16)
+@scoped_lru_cache
 def folded(name: str) -> str:
     """Equal for `Joy`, `joy.` and its full-width form, and for `1` and `1.0`."""
     key = unicodedata.normalize("NFKC", JOINERS.sub("", visible(name))).casefold().replace("\u2019", "'")

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from erc_platform.io.locations import BUCKET_THREADS, Location, Remote, is_uri, reaching
+from erc_platform.process_state import caching
 
 L = TypeVar("L", bound=Location)
 HashFiles = Callable[[Sequence[Location]], Iterable[str]]
@@ -56,6 +57,7 @@ def hash_here(paths: Sequence[Location]) -> list[str]:
         return list(pool.map(_hash_file, paths))
 
 
+@caching()
 def file_digests(paths: Iterable[L], hash_files: HashFiles = hash_here) -> dict[L, str]:
     """Of each file's bytes. They are remembered by the file's place, size and times, since MELD's clips are 10 GB."""
     settled = time.time() - SETTLED_SECONDS

@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from erc_platform.errors import UserError
+from erc_platform.process_state import caching, is_caching, scoped_cache
 
 BUCKET_THREADS = 32
 """Requests to a bucket are bound by latency, so many are sent at once."""
@@ -55,12 +56,25 @@ def reaching(location: object) -> Iterator[None]:
         raise UserError(f"{location} cannot be reached: {cause}. Check the bucket and the AWS credentials.") from error
 
 
-@cache
-def listing(folder: str) -> dict[str, fs.FileInfo]:
-    """A bucket's folder, by name. It is remembered: a corpus would otherwise cost a request for each clip."""
-    system, path = file_system(folder)
-    with reaching(folder):
-        return {entry.base_name: entry for entry in system.get_file_info(fs.FileSelector(path, allow_not_found=True))}
+class _Listings:
+    """Lists the folders of buckets, once each in a `caching` block. A corpus would otherwise cost a request a clip."""
+
+    def __call__(self, folder: str) -> dict[str, fs.FileInfo]:
+        """Returns the folder's entries by name."""
+        known = scoped_cache(self)
+        if folder not in known:
+            system, path = file_system(folder)
+            with reaching(folder):
+                entries = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+            known[folder] = {entry.base_name: entry for entry in entries}
+        return known[folder]
+
+    def cache_clear(self) -> None:
+        """Forgets the open block's listings, so that it sees the files that it has written itself."""
+        scoped_cache(self).clear()
+
+
+listing = _Listings()
 
 
 @dataclass(frozen=True)
@@ -96,7 +110,11 @@ class Remote:
     def info(self) -> fs.FileInfo:
         if self.uri.count("/") == 2:
             return fs.FileInfo(self.uri, fs.FileType.Directory if listing(self.uri) else fs.FileType.NotFound)
-        return listing(self.parent.uri).get(self.name) or fs.FileInfo(self.uri, fs.FileType.NotFound)
+        if is_caching():
+            return listing(self.parent.uri).get(self.name) or fs.FileInfo(self.uri, fs.FileType.NotFound)
+        system, path = file_system(self.uri)
+        with reaching(self):
+            return system.get_file_info(path)
 
     def absolute(self) -> Self:
         return self
@@ -115,6 +133,7 @@ class Remote:
     def iterdir(self) -> Iterable[Self]:
         return [self / name for name in listing(self.uri)] if self.is_dir() else []
 
+    @caching()
     def glob(self, pattern: str) -> Iterable[Self]:
         first, _, rest = pattern.partition("/")
         matches = [entry for entry in self.iterdir() if fnmatchcase(entry.name, first)]

@@ -6,16 +6,16 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from erc_platform.corpora.targets import NONE_APPLIES, SEPARATOR
 from erc_platform.errors import UserError
 from erc_platform.io.locations import Location
+from erc_platform.process_state import scoped_lru_cache
 
 HEADER_SEARCH_ROWS = 20
 
 
-@lru_cache(1 << 12)
+@scoped_lru_cache
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
