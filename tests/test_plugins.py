@@ -1,6 +1,7 @@
 """Extractors, models and corpora from a loose file and from a notebook. test_examples.py has an installed package."""
 
 import json
+import linecache
 import shutil
 import sys
 import types
@@ -14,6 +15,7 @@ import torch
 from support import ERC, erc, refusal, run
 
 import erc_platform
+from erc_platform.io.outputs import Output
 from erc_platform.plugins.code import Code
 from erc_platform.plugins.registry import REGISTRIES
 from erc_platform.runs import Run
@@ -109,7 +111,7 @@ def test_a_file_works_in_every_command_and_an_edit_is_noticed(cluster, corpus):
     assert sums == [sums[0], 2 * sums[0]] and sums[0] > 0
 
 
-def test_only_an_edit_that_can_matter_changes_a_kinds_digest(monkeypatch, tmp_path):
+def test_any_edit_to_a_files_code_changes_the_digests_of_its_kinds(monkeypatch, tmp_path):
     def digests():
         erc_platform.load_plugin("mine.py")
         return [REGISTRIES[noun].code_digest(kind) for noun, kind in (("extractor", "letters"), ("model", "plain"))]
@@ -120,13 +122,149 @@ def test_only_an_edit_that_can_matter_changes_a_kinds_digest(monkeypatch, tmp_pa
         return [a != b for a, b in zip(before, digests(), strict=True)]
 
     assert changed('"""Counts letters."""', '"""Other words."""  # And a comment.') == [False, False]
-    assert changed("self.bias)", "not self.bias)") == [False, True]
-    assert changed("return 1.0", "import my_helper\n    return my_helper.SCALE") == [True, False]
+    assert changed("self.bias)", "not self.bias)") == [True, True]
+    assert changed("return 1.0", "import my_helper\n    return my_helper.SCALE") == [True, True]
+    assert changed("my_helper.SCALE", "my_helper.SCALE * len(Letters.__doc__)") == [True, True]
+    assert changed("Other words.", "Words that the code now reads.") == [True, True]
     monkeypatch.syspath_prepend(tmp_path)
     Path("my_helper.py").write_text("SCALE = 1")
     before = digests()
     Path("my_helper.py").write_text("SCALE = 2")
     assert digests()[0] != before[0] and "my_helper.py" in REGISTRIES["extractor"].plugins["letters"].code.files
+
+
+HELPER = """
+import functools, erc_platform as erc
+RULES = []
+def rule(function):
+    RULES.append(function)
+    return function
+def bare(function):
+    return lambda text: function(text)
+def times(factor):
+    return lambda function: lambda text: factor * function(text)
+def wrapping(function):
+    return functools.wraps(function)(lambda text: function(text) + 10)
+def extractor(function):
+    class Made(erc.Extractor):
+        kind: str = "scored"
+        def load(self, runtime):
+            return function
+    Made.__qualname__ = function.__name__
+    return erc.register(Made)
+"""
+SCORED = """
+@erc.register
+class Scored(erc.Extractor):
+    kind: str = "scored"
+    def load(self, runtime):
+        return score
+"""
+DECORATED = {
+    "a table": """
+RULES = []
+@RULES.append
+def first(text): return 10
+def score(text): return RULES[0](text)""",
+    "another module's table": """
+from my_decorators import rule
+import my_decorators
+@rule
+def first(text): return 10
+def score(text): return my_decorators.RULES[0](text)""",
+    "singledispatch": """
+@functools.singledispatch
+def score(text): return 0
+@score.register(str)
+def _(text): return 10""",
+    "a function's attribute": """
+def score(text): return score.rules[0](text)
+score.rules = []
+@score.rules.append
+def first(text): return 10""",
+    "a wrapper without wraps": """
+from my_decorators import bare
+@bare
+def score(text): return 10""",
+    "a decorator's argument": """
+from my_decorators import times
+@times(10)
+def score(text): return 1""",
+    "the wrapper's own code": """
+def shifted(function):
+    @functools.wraps(function)
+    def wrapper(text): return function(text) + 10
+    return wrapper
+@shifted
+def score(text): return 1""",
+    "an imported wrapper's own code": """
+from my_decorators import wrapping
+@wrapping
+def score(text): return 1""",
+    "a class as the decorator": """
+class Shifted:
+    def __init__(self, function): functools.update_wrapper(self, function)
+    def __call__(self, text): return self.__wrapped__(text) + 10
+@Shifted
+def score(text): return 1""",
+    "a decorator that makes the class": """
+from my_decorators import extractor
+@extractor
+def score(text): return 10""",
+}
+
+
+@pytest.mark.parametrize("place", ["file", "notebook"])
+@pytest.mark.parametrize("case", DECORATED)
+def test_an_edit_behind_a_decorator_changes_the_digest(case, place, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def result_and_digest(number):
+        code = f"import functools, erc_platform as erc{DECORATED[case]}{'' if 'makes' in case else SCORED}"
+        Path("mine.py").write_text(code.replace("10", number))
+        Path("my_decorators.py").write_text(HELPER.replace("10", number) if "imported" in case else HELPER)
+        linecache.clearcache()
+        try:
+            if place == "file":
+                erc_platform.load_plugin("mine.py")
+            else:
+                exec(compile(Path("mine.py").read_text(), "mine.py", "exec"), {"__name__": "__main__"})
+            score = REGISTRIES["extractor"].find("scored")().load(None)
+            return score("text"), REGISTRIES["extractor"].code_digest("scored")["code"]
+        finally:
+            sys.modules.pop("my_decorators", None)
+
+    first, again, edited = map(result_and_digest, ["10", "10", "20"])
+    assert first == again and edited[0] != first[0]
+    assert edited[1] != first[1]
+
+
+def run_with(**recorded):
+    plugin = {"type": "extractor", "kind": "letters", "remedy": "pass --plugin mine.py", **recorded}
+    return Run(Output.at("run"), {"plugins": [plugin]}, {})
+
+
+def test_a_run_of_version_0_2_0_accepts_its_unchanged_plug_in(caplog):
+    old_run = run_with(code="638441efa616e4e6")  # As that version hashed PLUGIN.
+    erc_platform.load_plugin("mine.py")
+    old_run.require_same_plugins()
+    assert "hashed only part of the code" in caplog.text
+    edit("return 1.0", "return 2.0")
+    erc_platform.load_plugin("mine.py")
+    with pytest.raises(erc_platform.UserError, match="has changed since"):
+        old_run.require_same_plugins()
+
+
+def test_a_file_that_was_hashed_whole_keeps_its_digest_and_a_new_run_notices_an_added_function():
+    Path("mine.py").write_text(PLUGIN.partition("@erc.register\n@dataclass")[0])
+    erc_platform.load_plugin("mine.py")
+    recorded = REGISTRIES["extractor"].describe("letters")
+    assert recorded["code"] == "638441efa616e4e6"
+    edit("@cache\n", "@cache\ndef added(): pass\n@cache\n")
+    erc_platform.load_plugin("mine.py")
+    with pytest.raises(erc_platform.UserError, match="has changed since"):
+        run_with(**recorded).require_same_plugins()
 
 
 CELL = """

@@ -21,12 +21,14 @@ from typing import Any
 import numpy as np
 
 from erc_platform.io.digests import digest
+from erc_platform.plugins.wrappers import closure_of, code_within, module_of
 
 OWN_PACKAGES = ("erc_platform", "erc_models", "__main__")
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 LARGEST_FILE = 2**20
 """A package's larger files, such as weights, are neither hashed nor sent."""
 DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+DOCSTRING_READERS = ("__doc__", "getdoc")
 
 
 @dataclass(frozen=True)
@@ -36,25 +38,88 @@ class Code:
     """By path within an import root."""
     file: Path | None
     """Where it is defined, unless that is a script or a notebook."""
+    former_digest: str
+    """As version 0.2.0 computed it, to recognise the plug-ins of its runs. It misses code behind a decorator."""
 
     @classmethod
     def of(cls, implementation: Any) -> Code:
-        """Covers its own file or package, and the modules that these import unless they are installed libraries."""
-        scan, name = _Scan(), implementation.__module__
+        """Hashes its whole file or package, and the modules that these import unless they are installed libraries."""
+        name = implementation.__module__
         path = getattr(sys.modules.get(name), "__file__", None)
         file = Path(path) if path and name != "__main__" else None
-        if file:
-            scan.add_module(name.partition(".")[0], {name: implementation.__qualname__.partition(".")[0]})
-        if not file or "<locals>" in implementation.__qualname__:
-            scan.add_object(implementation, name)
-        return cls(digest(scan.parts)[:16], scan.files, file)
+        scan = _Scan(implementation, has_file=bool(file))
+        former_scan = _Scan(implementation, has_file=True, whole_files=False) if file else scan
+        former_digest = former_scan.digest()
+        scan.add_wrapped_code()
+        scan.add_docstrings_if_read()
+        return cls(scan.digest(), scan.files, file, former_digest)
 
 
 class _Scan:
-    def __init__(self) -> None:
+    """Collects the parts of a plug-in's code that are hashed, and the files that they come from."""
+
+    def __init__(self, implementation: Any, has_file: bool, whole_files: bool = True) -> None:
+        self.implementation, self.has_file, self.whole_files = implementation, has_file, whole_files
         self.parts: list[str] = []
         self.files: dict[str, bytes] = {}
         self.seen: dict[object, object] = {}
+        self.docstrings: list[str] = []
+        self.hashed: set[object] = set()
+        """The functions and classes whose own code is already among the parts."""
+        name = implementation.__module__
+        self.notebooks = {"__main__"} if has_file else {"__main__", name}
+        """The modules that are hashed object by object."""
+        if has_file:
+            self.add_module(name.partition(".")[0], {name: implementation.__qualname__.partition(".")[0]})
+        if not has_file or "<locals>" in implementation.__qualname__:
+            self.add_object(implementation, name)
+
+    def digest(self) -> str:
+        return digest(self.parts)[:16]
+
+    def add_wrapped_code(self) -> None:
+        """Adds the code that decorators put around the objects found so far, and the code that they hold."""
+        members = getattr(self.implementation, "__dict__", {})
+        roots = [self.implementation, *(member for name, member in members.items() if _is_own_member(name, member))]
+        searched: dict[int, object] = {}
+        found_more = True
+        while found_more:
+            already_seen = len(self.seen)
+            for code in code_within([*roots, *self.seen.values(), *self._module_globals()], searched):
+                self._add_code(code)
+            found_more = len(self.seen) > already_seen
+
+    def _module_globals(self) -> Iterator[Any]:
+        """Yields the globals of the hashed modules, where a decorator may keep a table of another file's functions."""
+        for file in self.files:
+            name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            members = getattr(sys.modules.get(name), "__dict__", {})
+            yield from (value for key, value in members.items() if not key.startswith("__"))
+
+    def _add_code(self, code: type | FunctionType) -> None:
+        if code in self.hashed:
+            return
+        self.hashed.add(code)
+        module = module_of(code)
+        if module not in self.notebooks:
+            self._add_imported_code(code, module.partition(".")[0])
+        elif isinstance(code, FunctionType):
+            self.add_object(list(self._function_parts(code, code.__code__)), module)
+        else:
+            self.add_object(list(self._referents(code, module)), module)
+
+    def _add_imported_code(self, code: type | FunctionType, package: str) -> None:
+        self.add_module(package)
+        is_users = f"{package}.py" in self.files or f"{package}/__init__.py" in self.files
+        if self.has_file or not is_users or not isinstance(code, FunctionType):
+            return
+        if "<locals>" in code.__code__.co_qualname:  # What a notebook passed to a decorator is in no file.
+            self.add_object(closure_of(code), self.implementation.__module__)
+
+    def add_docstrings_if_read(self) -> None:
+        """Adds the docstrings if the code reads any, as it may to make a prompt."""
+        if any(reader in part for part in self.parts for reader in DOCSTRING_READERS):
+            self.parts += self.docstrings
 
     def add_module(self, name: str, wanted: Mapping[str, str] | None = None) -> None:
         """A top-level module or package. With `wanted`, it is the plug-in's own, wherever that is installed."""
@@ -70,15 +135,16 @@ class _Scan:
             if not tree:
                 self.parts.append(sha256(content).hexdigest())
                 continue
-            if wanted and name in wanted and "/" not in relative:
+            if not self.whole_files and wanted and name in wanted and "/" not in relative:
                 tree.body = _needed_by(wanted[name], tree.body)
             self._add_tree(tree)
 
     def _add_tree(self, tree: ast.Module) -> None:
-        """Comments, docstrings and layout do not count."""
+        """Adds code without its comments and its layout, and sets its docstrings aside."""
         for node in ast.walk(tree):
             if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [s for s in body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
+                self.docstrings += [ast.unparse(statement) for statement in body if _is_docstring(statement)]
+                body[:] = [statement for statement in body if not _is_docstring(statement)]
             if isinstance(node, ast.Import):
                 for alias in node.names:
                     self.add_module(alias.name.partition(".")[0])
@@ -103,16 +169,15 @@ class _Scan:
             self.add_module((value.__module__ or "builtins").partition(".")[0])
             yield value.__qualname__
         elif isinstance(value, type):
+            self.hashed.add(value)
+            self.docstrings.append(repr(value.__doc__))
             yield from value.__bases__
             yield [[name, member] for name, member in vars(value).items() if _is_own_member(name, member)]
             yield [[name, field.default] for name, field in vars(value).get("__pydantic_fields__", {}).items()]
         elif isinstance(value, FunctionType):
-            try:
-                self._add_tree(ast.parse(textwrap.dedent(inspect.getsource(value))))
-            except (OSError, SyntaxError):  # Typed at a prompt, or generated.
-                yield value.__code__
-            yield [value.__globals__.get(name) for name in _globals_in(value.__code__)]
-            yield [value.__defaults__, value.__kwdefaults__, [cell.cell_contents for cell in value.__closure__ or ()]]
+            if not hasattr(value, "__wrapped__"):  # Otherwise `inspect` gives the wrapped function's source.
+                self.hashed.add(value)
+            yield from self._function_parts(value, value)
         elif isinstance(value, CodeType):
             yield [value.co_code, value.co_consts, value.co_names]
         elif isinstance(value, Mapping):
@@ -126,6 +191,19 @@ class _Scan:
             yield value.__func__
         else:
             yield from (type(value), _content(value))
+
+    def _function_parts(self, function: FunctionType, source_of: FunctionType | CodeType) -> Iterator[Any]:
+        """Adds a function's source, and yields the values that it refers to."""
+        try:
+            self._add_tree(ast.parse(textwrap.dedent(inspect.getsource(source_of))))
+        except (OSError, SyntaxError):  # Typed at a prompt, or generated.
+            yield function.__code__
+        yield [function.__globals__.get(name) for name in _globals_in(function.__code__)]
+        yield [function.__defaults__, function.__kwdefaults__, closure_of(function)]
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _content(value: Any) -> Any:
@@ -151,7 +229,7 @@ def _globals_in(code: CodeType) -> list[str]:
 
 
 def _needed_by(name: str, statements: list[ast.stmt]) -> list[ast.stmt]:
-    """Without the classes and functions that `name` cannot reach, so that a model's edit keeps an extractor's rows."""
+    """Leaves out the classes and functions that `name` does not reach by name, as `Code.former_digest` needs."""
     kept = [s for s in statements if not isinstance(s, DEFINITIONS) or s.name == name]
     for statement in kept:
         used = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}

@@ -18,6 +18,8 @@ from erc_platform.plugins.code import Code
 KIND = re.compile(r"[a-z][a-z0-9_]*")
 FILE_MODULE = "erc_plugin_{}"
 """The name under which a plug-in's file is imported, so that it hides no other module."""
+HASH_VERSION = 2
+"""A run that records none has its plug-ins' `Code.former_digest`."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,10 @@ class Registry:
     def describe(self, kind: str) -> dict[str, str] | None:
         """A plug-in as a run records it. None for a built-in kind."""
         plugin = self.plugins.get(kind)
-        return (
-            {"type": self.noun, "kind": kind, "code": plugin.code.digest, "remedy": plugin.remedy} if plugin else None
-        )
+        if not plugin:
+            return None
+        code = {"code": plugin.code.digest, "hash_version": HASH_VERSION}
+        return {"type": self.noun, "kind": kind, **code, "remedy": plugin.remedy}
 
     def code_digest(self, kind: str) -> Mapping[str, str]:
         """To add to whatever is hashed of a kind's results. It is empty for a built-in kind."""

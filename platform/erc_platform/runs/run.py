@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from erc_models.config import FeatureShape, Inputs
+from erc_platform import progress
 from erc_platform.corpora.targets import Targets
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
@@ -126,14 +127,24 @@ class Run(Result):
         return validate_recipe(self.settings | {"features": kept}, str(self.output / "recipe.yaml"))
 
     def require_same_plugins(self) -> None:
-        """A plug-in that was edited since training may give the model other inputs than it learnt from."""
-        for plugin in self.record.get("plugins", ()):
-            if REGISTRIES[plugin["type"]].code_digest(plugin["kind"]).get("code") != plugin["code"]:
-                raise UserError(
-                    f"The code of the {plugin['type']} {plugin['kind']!r} has changed since {self.output} was trained. "
-                    f"Go back to that code ({plugin['remedy']}), or train again. If the change cannot alter its "
-                    "results, pass --allow-changed-plugins."
+        """Refuses a plug-in that was edited since training, which may give the model other inputs than it learnt."""
+        for recorded in self.record.get("plugins", ()):
+            name = f"the {recorded['type']} {recorded['kind']!r}"
+            plugin = REGISTRIES[recorded["type"]].plugins.get(recorded["kind"])
+            code = plugin.code if plugin else None
+            if code and code.digest == recorded["code"]:
+                continue
+            if code and "hash_version" not in recorded and code.former_digest == recorded["code"]:
+                progress.note(
+                    f"{self.output} is from an earlier release, which hashed only part of the code of {name}. That "
+                    "part is unchanged. If you have edited a decorator or a decorated function since, train again."
                 )
+                continue
+            raise UserError(
+                f"The code of {name} has changed since {self.output} was trained. "
+                f"Go back to that code ({recorded['remedy']}), or train again. If the change cannot alter its "
+                "results, pass --allow-changed-plugins."
+            )
 
     def predictions(self) -> pd.DataFrame:
         """The dev and test rows, with their speaker, text, label, predicted label and probabilities."""
