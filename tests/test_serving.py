@@ -1,10 +1,14 @@
 """`erc serve` as a user starts it, on loopback, and its guards without Ray."""
 
 import asyncio
+import gc
+import os
 import random
 import re
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx2 as httpx
@@ -16,10 +20,12 @@ import tiny
 from support import ERC, ROOT, erc, refusal, started, wait_until
 
 from benchmarks.conversations import write_wav
+from erc_platform.errors import UserError
+from erc_platform.io.media import Segment, read_audio
 from erc_platform.predict import Predictor
 from erc_platform.serving.app import build_app
 from erc_platform.serving.labeller import Labeller
-from erc_platform.serving.schema import Limits, Refusal
+from erc_platform.serving.schema import Limits, RecordingOptions, Refusal, Upload
 
 TOKEN, WHISPER = "a test's own token", "openai/whisper-tiny"
 HELLO = {"utterances": [{"speaker": "Ann", "text": "well"}]}
@@ -63,6 +69,54 @@ def test_a_request_that_breaks_the_model_fails_alone(run, monkeypatch):
     assert (good[0]["text"], bad.status) == ("yes", 500)
 
 
+def strings_in_memory():
+    """Every string that a container holds. The collector does not list a tuple or a dict of strings alone."""
+    gc.collect()
+    pending = gc.get_objects()
+    while pending:
+        for value in gc.get_referents(pending.pop()):
+            if type(value) is str:
+                yield value
+            elif type(value) in (tuple, dict) and not gc.is_tracked(value):
+                pending.append(value)
+
+
+def test_nothing_of_a_text_request_stays_in_memory(run):
+    labeller = Labeller(Predictor.load(run, "cpu"), None, Limits())
+    marker = os.urandom(8).hex()
+    requests = [[{"speaker": f"{marker} name {n}", "text": f"{marker} well {n}"}] for n in range(3)]
+    answers = labeller.label_texts(requests)
+    assert [answer[0]["text"] for answer in answers] == [request[0]["text"] for request in requests]
+    del requests, answers
+    assert [text for text in strings_in_memory() if marker in text and text != marker] == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_no_process_keeps_the_bytes_of_a_deleted_upload(run, tmp_path):
+    class Reading:
+        """A transcriber that reads a segment, as the real one does, and then fails."""
+
+        method = SimpleNamespace(whisper=SimpleNamespace(name=""))
+
+        def load(self):
+            pass
+
+        def told(self, language, speakers):
+            return self
+
+        def hear(self, path, content, advance):
+            read_audio(Segment(path, content, 0.0, 0.5), 1)
+            raise UserError("heard")
+
+    upload = Upload("a.wav", write_wav(tmp_path / "a.wav", [0.1] * 16_000).read_bytes(), RecordingOptions())
+    with pytest.raises(Refusal, match="heard"):
+        Labeller(Predictor.load(run, "cpu"), Reading(), Limits()).label_recording(upload, lambda event: None)
+    for process in (psutil.Process(), *psutil.Process().children()):
+        for file in Path(f"/proc/{process.pid}/fd").glob("*"):
+            if "erc-upload-" in os.path.realpath(file):
+                assert file.stat().st_size == 0
+
+
 class Waiting:
     """A back end that answers when it is told to."""
 
@@ -70,6 +124,9 @@ class Waiting:
 
     def __init__(self):
         self.go = asyncio.Event()
+
+    def has_live_replica(self):
+        return True
 
     async def label_text(self, utterances):
         await self.go.wait()
@@ -97,6 +154,20 @@ async def endless():
     ("options", "status", "cause"),
     [
         ({"json": {"utterances": [{"text": "a", "audio": "a.wav"}]}}, 422, "utterances.0.audio: Extra inputs"),
+        *(
+            ({"content": b'{"utterances": [{"text": %s}]}' % value}, 422, "text: Input should be a valid string")
+            for value in b"NaN Infinity -Infinity 1e999 7 1.5 true null [] {}".split()
+        ),
+        *(
+            ({"content": b'{"utterances": [{"text": "a", "speaker": %s}]}' % value}, 422, "speaker: Input should be")
+            for value in b"NaN -Infinity 1e999 true []".split()
+        ),
+        ({"content": b'{"utterances": [{"text": "a", "start": NaN}]}'}, 422, "start: Extra inputs"),
+        ({"files": {"file": b"a"}, "data": {"speakers": "NaN"}}, 422, "speakers: Input should be"),
+        *(
+            ({"json": HELLO, "headers": {name: "proxy.test"}}, 403, "Start it with a secret in ERC_TOKEN")
+            for name in ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP")
+        ),
         ({"json": {"utterances": []}}, 422, "at least 1 item"),
         ({"content": b"{\xff"}, 422, "Invalid JSON"),
         ({"json": {"utterances": [{"text": "a"}] * 4}}, 413, "4 utterances, and the limit is 3"),
@@ -113,6 +184,16 @@ def test_a_wrong_request_is_refused_with_its_status_and_cause(options, status, c
     async def check(client, backend):
         answer = await client.post("/predict", **options)
         assert answer.status_code == status and cause in answer.json()["detail"]
+
+    with_client(check)
+
+
+def test_a_number_may_be_a_speakers_id():
+    async def check(client, backend):
+        backend.go.set()
+        utterances = [{"speaker": speaker, "text": "NaN"} for speaker in (7, 2.5, None)]
+        answer = await client.post("/predict", json={"utterances": utterances})
+        assert [row["speaker"] for row in answer.json()["utterances"]] == ["7", "2.5", None]
 
     with_client(check)
 

@@ -3,29 +3,60 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
-from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from erc_platform.reports.page import render
 from erc_platform.serving.guard import Guard, is_upload, refused
-from erc_platform.serving.schema import Backend, Conversation, Limits, RecordingOptions, Refusal, Upload, Utterance
+from erc_platform.serving.schema import (
+    Backend,
+    Conversation,
+    Event,
+    Limits,
+    RecordingOptions,
+    Refusal,
+    Upload,
+    Utterance,
+)
 
 M = TypeVar("M", bound=BaseModel)
 STATUSES = {
     401: "ERC_TOKEN is set, and the request lacks it.",
-    403: "ERC_TOKEN is not set, and the request is for another host or from another site.",
+    403: "ERC_TOKEN is not set, and the request is for another host, from another site or through a proxy.",
+    408: "The request stalled, or came too slowly.",
     413: "It is past a limit of size or length.",
     415: "The upload is not a sound or video file.",
     422: "The request is malformed, or its recording cannot be read or holds no speech.",
     503: "The queue is full, or no replica is ready. Try again after Retry-After seconds.",
 }
+
+
+class EventStream(StreamingResponse):
+    """Sends events as lines of JSON. However the response ends, it closes their source, which stops the work."""
+
+    def __init__(self, first: Event, later: AsyncGenerator[Event, None]) -> None:
+        self.first, self.later = first, later
+        super().__init__(self._lines(), media_type="application/x-ndjson")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self.later):
+            await super().__call__(scope, receive, send)
+
+    async def _lines(self) -> AsyncIterator[str]:
+        yield json.dumps(self.first) + "\n"
+        try:
+            async for event in self.later:
+                yield json.dumps(event) + "\n"
+        except Refusal as refusal:
+            yield json.dumps({"detail": refusal.message}) + "\n"
 
 
 def build_app(backend: Backend, limits: Limits, token: str | None) -> FastAPI:
@@ -39,16 +70,17 @@ def build_app(backend: Backend, limits: Limits, token: str | None) -> FastAPI:
     first_page = render("serve.html", title="Emotions in a recording", limits=limits, needs_token=bool(token))
     app.add_middleware(Guard, token=token, limits=limits, first_page=first_page)
     app.add_exception_handler(Refusal, lambda request, refusal: refused(refusal))
-    app.add_exception_handler(ClientDisconnect, lambda request, error: Response(status_code=400))
 
     def require_ready() -> None:
         if not backend.is_ready:
             raise Refusal(503, "The models are still loading.")
 
-    @app.get("/healthz", responses={200: {"description": "The models are loaded."}, 503: {"description": "Not yet."}})
+    @app.get("/healthz", responses={200: {"description": "A replica is alive."}, 503: {"description": "None is."}})
     async def health() -> dict[str, str]:
         """Says whether the server is ready. It needs no token."""
         require_ready()
+        if not backend.has_live_replica():
+            raise Refusal(503, "No replica is alive.")
         return {"status": "ok"}
 
     @app.post("/predict", **_described('`{"utterances": [...]}`, with the rows of `erc predict`.', takes_text=True))
@@ -71,16 +103,7 @@ def build_app(backend: Backend, limits: Limits, token: str | None) -> FastAPI:
         require_ready()
         events = backend.label_recording(await _upload(request))
         first = await anext(events)  # So that a file that cannot be opened gets its status.
-
-        async def lines() -> AsyncIterator[str]:
-            yield json.dumps(first) + "\n"
-            try:
-                async for event in events:
-                    yield json.dumps(event) + "\n"
-            except Refusal as refusal:
-                yield json.dumps({"detail": refusal.message}) + "\n"
-
-        return StreamingResponse(lines(), media_type="application/x-ndjson")
+        return EventStream(first, events)
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:

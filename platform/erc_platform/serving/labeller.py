@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 
@@ -66,11 +67,10 @@ class Labeller:
         """`tell` may raise, to give the work up. The file is deleted whatever happens."""
         name = plain(PureWindowsPath(upload.name).name)[:200] or "recording"
         with (
-            tempfile.TemporaryDirectory(prefix=f"{UPLOADS}{os.getpid()}-") as folder,
+            _temporary_file(upload.content) as file,
             isolating(self.predictor.run.recipe.compute.stall_seconds),
             progress.reporting_to(progress.Progress()),
         ):
-            (file := Path(folder, "upload")).write_bytes(upload.content)
             try:
                 found = without_transcript(file, self._seconds(file, name), "text" in self.predictor.reads())
                 heard_by = None
@@ -84,8 +84,9 @@ class Labeller:
                         lambda share: tell({"stage": "Transcribing", "share": share}),
                     )
                     found = found.manifest(transcript, options.speakers)
-                tell({"stage": "Labelling", "share": None})
-                table = self.predictor.predict(found)
+                labelling = {"stage": "Labelling", "share": None}
+                tell(labelling)
+                table = self.predictor.predict(found, advance=lambda rows: tell(labelling))
             except UserError as error:
                 raise Refusal(422, str(error).replace(str(file), name)) from None
         rows = [row | {"dialogue_id": Path(name).stem} for row in table.to_pylist()]
@@ -103,6 +104,18 @@ class Labeller:
         if seconds > 60 * self.limits.minutes:
             raise Refusal(413, f"{name} lasts {seconds / 60:.1f} minutes, and the limit is {self.limits.minutes}.")
         return seconds
+
+
+@contextmanager
+def _temporary_file(content: bytes) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=f"{UPLOADS}{os.getpid()}-") as folder:
+        file = Path(folder, "upload")
+        try:
+            file.write_bytes(content)
+            yield file
+        finally:
+            # Decoders keep their last few files open, and a deleted file keeps its bytes for as long as it is open.
+            file.write_bytes(b"")
 
 
 def _remove_abandoned_uploads() -> None:

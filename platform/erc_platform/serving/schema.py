@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import math
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Annotated, Any, Protocol
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Row = dict[str, Any]
 Event = dict[str, Any]
@@ -28,12 +29,23 @@ class Limits:
     recordings: int = 4
     json_bytes: int = 1_000_000
     utterances: int = 1000
+    stall_seconds: float = 30
+    """How long a client may go without sending any of its request, or without reading any of the answer."""
+    min_bytes_per_second: int = 10_000
+
+
+def _number_as_name(speaker: object) -> object:
+    """Lets a finite number serve as a speaker's id."""
+    is_number = type(speaker) is int or (type(speaker) is float and math.isfinite(speaker))
+    return str(speaker) if is_number else speaker
 
 
 class Utterance(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid")
 
-    speaker: Annotated[str | None, Field(description="Any name or id. It tells the speakers apart.")] = None
+    speaker: Annotated[
+        str | None, BeforeValidator(_number_as_name), Field(description="Any name or id. It tells the speakers apart.")
+    ] = None
     text: Annotated[str, Field(description="What was said.")]
 
 
@@ -60,9 +72,13 @@ class Upload:
 
 class Backend(Protocol):
     is_ready: bool
+    """Whether the models have been loaded. From then on, a request waits for a replica if none is alive."""
+
+    def has_live_replica(self) -> bool:
+        """Says whether a request could be worked on now."""
 
     async def label_text(self, utterances: list[Row]) -> list[Row]:
         """Raises `Refusal`."""
 
-    def label_recording(self, upload: Upload) -> AsyncIterator[Event]:
+    def label_recording(self, upload: Upload) -> AsyncGenerator[Event, None]:
         """Raises `Refusal`."""
