@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache, wraps
+from functools import lru_cache
 from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ _undo: ContextVar[ExitStack | None] = ContextVar("undo", default=None)
 in_command = ContextVar("in_command", default=False)
 """Whether the process belongs to a command, and so ends after the work."""
 _caches: ContextVar[dict[object, Any] | None] = ContextVar("caches", default=None)
+_clear_functions: list[Callable[[], None]] = []
 
 
 @contextmanager
@@ -46,11 +47,16 @@ def on_exit(undo: Callable[..., Any], *arguments: Any) -> None:
 @contextmanager
 def caching() -> Iterator[None]:
     """Keeps caches until the outermost such block ends. The next call then finds no old data in them."""
-    token = _caches.set(_caches.get() if is_caching() else {})
+    if is_caching():
+        yield
+        return
+    token = _caches.set({})
     try:
         yield
     finally:
         _caches.reset(token)
+        for clear in _clear_functions:
+            clear()
 
 
 def is_caching() -> bool:
@@ -64,17 +70,9 @@ def scoped_cache(owner: object) -> dict[Any, Any]:
 
 
 def scoped_lru_cache(function: Callable[[str], T]) -> Callable[[str], T]:
-    """Caches a function of one string as `lru_cache` does, but only within a `caching` block."""
-
-    @wraps(function)
-    def cached(argument: str) -> T:
-        caches = _caches.get()
-        if caches is None:
-            return function(argument)
-        if function not in caches:
-            caches[function] = lru_cache(CACHE_SIZE)(function)
-        return caches[function](argument)
-
+    """Gives a pure function an `lru_cache` that is emptied whenever an outermost `caching` block ends."""
+    cached = lru_cache(CACHE_SIZE)(function)
+    _clear_functions.append(cached.cache_clear)
     return cached
 
 

@@ -41,7 +41,7 @@ class Cleaner:
 def deleting_if_killed(application: str) -> Iterator[None]:
     """Has the cluster delete the application if this process dies within the block."""
     options: dict[str, Any] = {"num_cpus": 0, "resources": HEAD_NODE}
-    lifeline = ray.remote(Lifeline).options(**options).remote()
+    lifeline: Any = ray.remote(Lifeline).options(**options).remote()
     cleaner: Any = ray.remote(Cleaner).options(**options, lifetime="detached", max_concurrency=2).remote()
     try:
         cleaner.delete_after.remote(lifeline, application)

@@ -74,7 +74,7 @@ class Registry:
     def kinds(self) -> list[str]:
         return list(dict.fromkeys([*self.built_in, *self.plugins, *entry_points(group=self.group).names]))
 
-    def describe(self, kind: str) -> dict[str, str] | None:
+    def describe(self, kind: str) -> dict[str, Any] | None:
         """A plug-in as a run records it. None for a built-in kind."""
         plugin = self.plugins.get(kind)
         if not plugin:
