@@ -7,6 +7,7 @@
 #   ray dashboard cluster.yaml        (the only way to the dashboard and the job server)
 #   export RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265
 #   ray job submit jobs/extract_meld.py
+# For a gated model, run `ray attach cluster.yaml` and then `hf auth login`. Never put a token in this file.
 cluster_name: erc-platform
 auth_mode: token
 max_workers: 8

@@ -29,6 +29,8 @@ spec:
               image: YOUR-IMAGE
               envFrom: &credentials
                 - secretRef: {name: erc-platform-s3}
+                # HF_TOKEN, for gated or private models.
+                - secretRef: {name: erc-platform-hub, optional: true}
               env: &environment
                 - {name: ERC_DATA, value: "s3://YOUR-BUCKET/MELD.Raw"}
                 - {name: ERC_STORE, value: "s3://YOUR-BUCKET/store"}

@@ -36,6 +36,7 @@ class Hub(BaseHTTPRequestHandler):
         files = {f.relative_to(folder).as_posix(): f for f in sorted(Path(folder).rglob("*")) if f.is_file()}
         tree = [{"type": "file", "path": name, "size": f.stat().st_size, "oid": tag(f)} for name, f in files.items()]
         about = {"id": asked["repo"], "sha": revision, "siblings": [{"rfilename": name} for name in files]}
+        about["gated"] = "manual" if asked["repo"] in self.server.catalogue.get("gated", ()) else False
         body = json.dumps(tree if asked["view"] == "tree" else about).encode()
         self.begin({"Content-Type": "application/json", "Content-Length": len(body)})
         return self.wfile.write(body)

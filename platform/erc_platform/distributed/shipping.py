@@ -1,9 +1,13 @@
-"""Sends plug-ins to Ray's workers, so that every node runs the driver's code whatever it has installed."""
+"""Sends plug-ins to Ray's workers, so that every node runs the driver's code whatever it has installed.
+
+The driver's Hugging Face token goes with them. In a runtime environment, Ray would log it and show it in the dashboard.
+"""
 
 from __future__ import annotations
 
 import atexit
 import importlib
+import os
 import shutil
 import sys
 import tempfile
@@ -11,6 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import constants, get_token
 from ray import cloudpickle
 
 from erc_platform.plugins.registry import EXTRACTORS, MODELS
@@ -28,10 +33,13 @@ class WithPlugins:
     def __reduce__(self) -> tuple:
         plugins = [EXTRACTORS.plugins, MODELS.plugins]
         files = {name: data for own in plugins for plugin in own.values() for name, data in plugin.code.files.items()}
-        return _unpack, (files, cloudpickle.dumps((plugins, self.value)))
+        hub_token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+        return _unpack, (files, cloudpickle.dumps((plugins, self.value)), hub_token)
 
 
-def _unpack(files: Mapping[str, bytes], payload: bytes) -> Any:
+def _unpack(files: Mapping[str, bytes], payload: bytes, hub_token: str | None) -> Any:
+    if hub_token and hub_token != get_token():
+        os.environ["HF_TOKEN"] = hub_token
     if files.items() - _installed.items():  # A worker outlives a call, and the user may have edited a file since.
         _install(files)
     (extractors, models), value = cloudpickle.loads(payload)

@@ -8,6 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
@@ -24,19 +25,24 @@ from erc_platform.pretrained.names import (
     URL,
     is_model,
     model_files,
+    needed_files,
     offline_name,
     revision_of,
 )
 
 TIMEOUT_SECONDS = 20
+TOKEN_ADVICE = (
+    "If it is gated or private, get access on its page at huggingface.co, "
+    "and set HF_TOKEN to your access token or run `hf auth login`"
+)
 
 
 class DownloadFailed(UserError):
     pass
 
 
-def plan_download(name: str) -> Callable[[], Path]:
-    """Ask the host for the model, and return what downloads it."""
+def plan_download(name: str, all_weights: bool = False) -> Callable[[], Path]:
+    """Asks the host for the model, and returns what downloads it. `all_weights` includes those that nothing loads."""
     if url := URL.fullmatch(name):
         urlopen(url["url"], timeout=TIMEOUT_SECONDS).close()
         return lambda: download_url(url["url"], url["checksum"], cache_folder() / url["checksum"] / offline_name(name))
@@ -49,16 +55,21 @@ def plan_download(name: str) -> Callable[[], Path]:
     if not (hub := HUB_ID.fullmatch(name)):
         raise ValueError("there is no such path, and a hub id looks like org/name")
 
-    from huggingface_hub import hf_hub_download, model_info, snapshot_download
+    from huggingface_hub import auth_check, hf_hub_download, model_info, snapshot_download
 
     repo, revision = hub["repo"], revision_of(hub)
-    listed = [file.rfilename for file in model_info(repo, revision=revision, timeout=TIMEOUT_SECONDS).siblings or []]
+    info = model_info(repo, revision=revision, timeout=TIMEOUT_SECONDS)
+    if info.gated:  # Anybody may list its files.
+        auth_check(repo)
+    listed = [file.rfilename for file in info.siblings or []]
     if hub["file"]:
         if hub["file"] not in listed:
             raise ValueError(f"{repo} has no such file")
         return lambda: Path(hf_hub_download(repo, hub["file"], revision=revision))
     if not is_model(files := model_files(listed)):
         raise ValueError(f"{repo} has no config.json with PyTorch weights")
+    if not all_weights:
+        files = needed_files(listed, lambda index: Path(hf_hub_download(repo, index, revision=revision)))
     return lambda: Path(snapshot_download(repo, revision=revision, allow_patterns=files))
 
 
@@ -107,10 +118,16 @@ def hub_errors() -> tuple[type[Exception], ...]:
 
 def hub_failure(error: Exception) -> str:
     """The hub's client reports a refusal as "check your connection", and keeps the status in the cause."""
-    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
     refusal = next((e for e in (error, error.__cause__) if isinstance(e, HfHubHTTPError)), None)
-    return f"the hub answered HTTP {refusal.response.status_code}" if refusal else str(error).partition("\n")[0]
+    if refusal is None:
+        return str(error).partition("\n")[0]
+    status = refusal.response.status_code
+    # A private repository is "not found" for a token that may not read it.
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or isinstance(refusal, RepositoryNotFoundError):
+        return f"the hub answered HTTP {status}. {TOKEN_ADVICE}"
+    return f"the hub answered HTTP {status}"
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -31,6 +31,7 @@ from erc_platform.pretrained.names import (
     URL,
     is_model,
     model_files,
+    needed_files,
     offline_name,
     pinned,
     revision_of,
@@ -59,17 +60,16 @@ class Pretrained:
         return {"name": self.name, "revision": self.revision, **({weights.kind: weights.summary()} if weights else {})}
 
     def files(self) -> list[Path]:
-        """Those that its digest covers."""
+        """Lists its files on this machine, which include all that its digest covers."""
         if not self.path.is_dir():
             return [self.path]
-        return [self.path / name for name in model_files(f.name for f in self.path.iterdir() if f.is_file())]
+        return [self.path / name for name in model_files(_file_names(self.path))]
 
     def on_this_node(self) -> Path:
         """The same bytes that the driver found, fetched first if this node lacks them."""
         # The folder may be there in part, while another actor downloads it.
-        with suppress(UserError, OSError):
-            if describe(self.name, self.path).digest == self.digest:
-                return self.path
+        if with_digest(self.name, self.path, self.digest):
+            return self.path
         here = self._fetched()
         if here.digest != self.digest:
             raise UserError(f"{here.path} differs from the copy of {self.name} that this job began with. Rerun it.")
@@ -77,12 +77,12 @@ class Pretrained:
 
     def _fetched(self) -> Pretrained:
         """The driver has already got it, so a failure here is likely to pass."""
-        names = {f"The node {socket.gethostname()}": pinned(self.name, self.revision)}
+        key, name = f"The node {socket.gethostname()}", pinned(self.name, self.revision)
         for wait in RETRY_WAITS:
             with suppress(DownloadFailed):
-                return locate(names, replaceable=False).popitem()[1]
+                return locate_recorded(key, name, self.digest)
             time.sleep(wait)
-        return locate(names, replaceable=False).popitem()[1]
+        return locate_recorded(key, name, self.digest)
 
 
 def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pretrained]:
@@ -105,14 +105,36 @@ def locate(names: Mapping[str, str], replaceable: bool = True) -> dict[str, Pret
     return {key: models[name] for key, name in names.items()}
 
 
+def locate_recorded(key: str, name: str, recorded_digest: str) -> Pretrained:
+    """Finds or downloads a model whose digest was recorded. If its files have changed, the result has another digest.
+
+    A digest may cover weights that nothing loads. They are downloaded only if it does not match without them.
+    """
+    model = locate({key: name}, replaceable=False)[key]
+    if match := with_digest(name, model.path, recorded_digest):
+        return match
+    if model.revision is None:  # It is not in the hub's cache.
+        return model
+    with explained(key, name, replaceable=False), bars_on_a_terminal_alone():
+        path = plan_download(pinned(name, model.revision), all_weights=True)()
+    return with_digest(name, path, recorded_digest) or model
+
+
 def locate_base(key: str, model: Pretrained) -> Pretrained | None:
     """For an adapter, the very model that it was trained on."""
     if not ((weights := Weights.at(model.path)) and weights.lora):
         return None
     require_peft(key, weights.lora)
     name, revision, wanted = (weights.record[BASE][part] for part in ("name", "revision", "digest"))
-    if not ((path := on_disk(name)) and (base := describe(name, path)).digest == wanted):
-        base = locate({f"{key}, an adapter": pinned(name, revision)}, replaceable=False).popitem()[1]
+    # The user named the adapter, but its author named the base. Only a user's own adapter can be expected in a bucket.
+    from_the_hub = HUB_ID.fullmatch(model.name) and not model.is_named_by_path
+    if is_uri(name) and (from_the_hub or not STORE_URI.fullmatch(name)):
+        raise UserError(
+            f"{key}: its base model is at {name!r}, and such an address is not fetched. Name another model."
+        )
+    base = with_digest(name, on_disk(name), wanted)
+    if base is None:
+        base = locate_recorded(f"{key}, an adapter", pinned(name, revision), wanted)
     if base.digest != wanted:
         raise UserError(f"{key}: {base.path} is not the {name} that this adapter was trained on. Put that one back.")
     return base
@@ -124,21 +146,43 @@ def require_peft(key: str, lora: Mapping[str, Any]) -> None:
             raise UserError(f"{key} needs {package}. In erc-platform's folder, run: pip install '.[llm]'")
 
 
-def describe(name: str, path: Path) -> Pretrained:
+def with_digest(name: str, path: Path | None, wanted: str) -> Pretrained | None:
+    """Returns the model at `path` if it has this digest, with or without the weights that nothing loads."""
+    if path is None:
+        return None
+    for needed_only in (True, False):
+        with suppress(UserError, OSError):
+            model = describe(name, path, needed_only)
+            if model.digest == wanted:
+                return model
+    return None
+
+
+def describe(name: str, path: Path, needed_only: bool = False) -> Pretrained:
+    """Hashes a model's files. Weights that nothing loads count too if they are there, as they do in stored digests."""
     path = path.absolute()
+    snapshot = re.search(r"/snapshots/([0-9a-f]{40})(/|$)", path.as_posix())
+    hub = HUB_ID.fullmatch(name)
+    revision = snapshot[1] if snapshot and hub else None
     if path.is_dir():
-        present = [file.name for file in path.iterdir() if file.is_file()]
+        present = _file_names(path)
         if not is_model(present):
             raise UserError(f"{path} is not a model: it needs config.json, and model.safetensors or pytorch_model.bin.")
-        files = file_digests(path / file for file in model_files(present))
+        # Another machine can get the needed weights or all of them, but not whichever part this cache has.
+        listed = _cached_listing(hub["repo"], revision) if hub and revision else None
+        if needed_only or not _has_files(path, model_files(listed or [])):
+            names = needed_files(present, path.joinpath)
+        else:
+            names = model_files(present)
+        files = file_digests(path / file for file in names)
         content = digest({file.name: value for file, value in files.items()})
-    else:
+    elif path.is_file():
         files = file_digests([path])
         content = files[path]
+    else:
+        raise UserError(f"{path} is not a model: it is neither a folder nor an ordinary file.")
     if (url := URL.fullmatch(name)) and not content.startswith(url["checksum"].lower()):
         raise UserError(f"{path} has SHA-256 {content}, but its name asks for {url['checksum']}. Replace the file.")
-    snapshot = re.search(r"/snapshots/([0-9a-f]{40})(/|$)", path.as_posix())
-    revision = snapshot[1] if snapshot and HUB_ID.fullmatch(name) else None
     return Pretrained(name, path, content, sum(file.stat().st_size for file in files), revision)
 
 
@@ -165,8 +209,7 @@ def on_disk(name: str) -> Path | None:
 
 
 def _in_hub_cache(hub: re.Match[str]) -> Path | None:
-    from huggingface_hub import get_cached_repo_tree, is_offline_mode, try_to_load_from_cache
-    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+    from huggingface_hub import is_offline_mode, try_to_load_from_cache
 
     found = try_to_load_from_cache(hub["repo"], hub["file"] or "config.json", revision=revision_of(hub))
     if not isinstance(found, str):
@@ -174,9 +217,27 @@ def _in_hub_cache(hub: re.Match[str]) -> Path | None:
     if hub["file"]:
         return Path(found)
     folder = Path(found).parent
-    try:
-        listed = [file.path for file in get_cached_repo_tree(hub["repo"], revision=revision_of(hub))]
-    except CachedRepoTreeNotFoundError:
+    listed = _cached_listing(hub["repo"], revision_of(hub))
+    if listed is None:
         # Another program fetched only the files that it wanted, so the hub is asked for the rest if it may be.
         return folder if is_offline_mode() else None
-    return folder if all((folder / name).exists() for name in model_files(listed)) else None
+    return folder if _has_files(folder, needed_files(listed, folder.joinpath)) else None
+
+
+def _cached_listing(repo: str, revision: str | None) -> list[str] | None:
+    """Lists all of a repository's files, if the hub's cache remembers them."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError
+
+    try:
+        return [file.path for file in get_cached_repo_tree(repo, revision=revision)]
+    except (CachedRepoTreeNotFoundError, HFValidationError):
+        return None
+
+
+def _file_names(folder: Path) -> list[str]:
+    return [file.name for file in folder.iterdir() if file.is_file()]
+
+
+def _has_files(folder: Path, names: Sequence[str]) -> bool:
+    return all((folder / name).exists() for name in names)

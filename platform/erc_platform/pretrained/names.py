@@ -6,8 +6,9 @@ that ends in `#sha256=<hex>`, a folder's URI in a store, or a file of an install
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ PACKAGED = re.compile(r"package:(?P<package>\w+)/(?P<file>.+)")
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS_FILES = ["*.safetensors", "pytorch_model*.bin"]
 """In order of preference; a repository that has both forms gives only the first."""
+CHECKPOINTS = ["model.safetensors", "pytorch_model.bin"]
+"""What Transformers and timm load. A large checkpoint is in shards instead, which `<name>.index.json` lists."""
 REVISIONS = {
     "FacebookAI/roberta-base": "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
     "FacebookAI/roberta-large": "722cf37b1afa9454edce342e7895e588b6ff1d59",
@@ -45,9 +48,32 @@ def revision_of(hub: re.Match[str]) -> str | None:
 
 
 def model_files(names: Iterable[str]) -> list[str]:
+    """Selects a folder's settings and all its weights, including any copies in another precision or layout."""
     names = [name for name in names if "/" not in name and not name.startswith(".")]
     weights = next((pattern for pattern in WEIGHTS_FILES if any(fnmatch(name, pattern) for name in names)), "")
     return [name for name in names if any(fnmatch(name, pattern) for pattern in [*SETTINGS_FILES, weights])]
+
+
+def needed_files(names: Iterable[str], fetch: Callable[[str], Path]) -> list[str]:
+    """Selects the `model_files` that loading reads. `fetch` gives the file of an index, by its name."""
+    files = model_files(names)
+    settings = [name for name in files if any(fnmatch(name, pattern) for pattern in SETTINGS_FILES)]
+    for checkpoint in CHECKPOINTS:
+        if checkpoint in files:
+            return [*settings, checkpoint]
+        index = f"{checkpoint}.index.json"
+        if index in files:
+            shards = _shards(fetch(index))
+            if shards and shards <= set(files):
+                return [*settings, *sorted(shards)]
+    return files
+
+
+def _shards(index: Path) -> set[str]:
+    try:
+        return set(json.loads(index.read_bytes())["weight_map"].values())
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):  # Loading will say what is wrong.
+        return set()
 
 
 def is_model(names: list[str]) -> bool:
