@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,10 @@ class Precomputed(Extractor):
 
     def fingerprinted(self) -> dict[str, object]:
         return {name: value for name, value in super().fingerprinted().items() if name != "path"}
+
+    def as_fingerprinted(self, settings: Mapping[str, Any]) -> Self:
+        """Keeps the path that the user gave. A run, which may be somebody else's, does not choose what is read."""
+        return super().as_fingerprinted({**settings, "path": self.path})
 
     def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
         listing.cache_clear()

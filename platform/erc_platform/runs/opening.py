@@ -9,20 +9,24 @@ from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
 from erc_platform.pretrained import HUB_ID
 from erc_platform.pretrained.downloads import TIMEOUT_SECONDS, bars_on_a_terminal_alone, hub_errors, hub_failure
+from erc_platform.runs.confinement import require_confined
 
 RESULT_FOLDERS = ("runs", "sweeps", "studies")
 
 
 def open_result(location: Output | Path | str) -> Output:
-    """An `Output` is taken to be fetched already."""
+    """Fetches a result, and refuses one that leads out of its folder. An `Output` is taken to be open already."""
     if isinstance(location, Output):
         return location
     hub = HUB_ID.fullmatch(location) if isinstance(location, str) else None
     # If its first part is a folder here, or one that the commands make, it is a wrong path and is not sent anywhere.
     owner = hub["repo"].partition("/")[0] if hub and not hub["file"] else None
     if hub and owner and owner not in RESULT_FOLDERS and not Path(owner).exists():
-        return Output(_download(hub["repo"], hub["revision"]))
-    return Output.at(location).fetch()
+        result = Output(_download(hub["repo"], hub["revision"]))
+    else:
+        result = Output.at(location).fetch()
+    require_confined(result)
+    return result
 
 
 def _download(repo: str, revision: str | None) -> Path:

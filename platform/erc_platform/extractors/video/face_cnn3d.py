@@ -11,13 +11,15 @@ from erc_platform.extractors.base import Extract, Extractor, ModelName, Turn, pe
 from erc_platform.extractors.inference.runtime import Runtime
 from erc_platform.extractors.video.faces import decode_crop
 
+WEIGHTS = "https://download.pytorch.org/models/r3d_18-b3b3357e.pth#sha256=b3b3357e"
+
 
 class FaceCnn3d(Extractor):
     kind: Literal["face_cnn3d"] = "face_cnn3d"
     input: str = "faces"
     network: Literal["r3d_18", "inflated"] = "r3d_18"
     """`r3d_18` reads torchvision's state dict; `inflated` a timm ResNet."""
-    model: ModelName = "https://download.pytorch.org/models/r3d_18-b3b3357e.pth#sha256=b3b3357e"
+    model: ModelName = WEIGHTS
     frames: PositiveInt = 16
     """Taken evenly from the crops, which repeat when they are fewer."""
     size: int = Field(112, ge=32)
