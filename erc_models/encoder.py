@@ -101,9 +101,11 @@ class QueryClassifier(UtteranceClassifier):
 
     head: nn.Linear
 
-    def __init__(self, language_model: Any, words: Sequence[Sequence[int]], position: Position, bf16: bool) -> None:
-        """`words` has each label's token ids."""
-        super().__init__(language_model.base_model, len(words), position, bf16)
+    def __init__(
+        self, language_model: Any, network: Any, words: Sequence[Sequence[int]], position: Position, bf16: bool
+    ) -> None:
+        """`network` is the Transformer under the language model's head, and `words` has each label's token ids."""
+        super().__init__(network, len(words), position, bf16)
         vocabulary = language_model.get_output_embeddings().weight.detach()
         rows = torch.stack([vocabulary[list(ids)].float().mean(dim=0) for ids in words])
         self.head = nn.Linear(rows.shape[1], len(words))

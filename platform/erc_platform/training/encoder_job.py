@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from erc_platform.corpora.manifest import Manifest
+from erc_platform.extractors.text.architectures import check_pooling, is_decoder, is_encoder_decoder
 from erc_platform.extractors.text.encoder import Context, Pooling, Text
 from erc_platform.extractors.windows import MAX_WINDOWS
 from erc_platform.features.artifacts import Artifact, Builder
@@ -18,14 +18,17 @@ from erc_platform.io.fingerprints import hashed_settings
 from erc_platform.pretrained import Pretrained, require_peft
 from erc_platform.recipe import FineTuning, Recipe
 
+FOUR_BIT_VERSION = 2
+"""In the identity of a four-bit adapter. Version 1 had wrong gradients on a CPU with bf16, and recorded no device."""
 
-def _is_decoder(folder: Path) -> bool:
-    """A decoder's first token sees no other, so it cannot stand for an utterance."""
-    try:
-        names = json.loads((folder / "config.json").read_bytes())["architectures"]
-        return any(name.endswith(("ForCausalLM", "GPT2LMHeadModel")) for name in names)
-    except (OSError, ValueError, LookupError, TypeError):  # Loading it will say what is wrong.
-        return False
+
+def _default_pooling(folder: Path, context: Context) -> Pooling:
+    """Only an encoder such as BERT has a first token that is meant to stand for the utterance."""
+    if is_decoder(folder):
+        return "query"
+    if context == "utterance" and not is_encoder_decoder(folder):
+        return "first"
+    return "mean"
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,13 @@ class EncoderJob(Artifact):
         text, settings = recipe.features[feature], recipe.finetune[feature]
         assert isinstance(text, Text)
         context = text.context or "utterance"
-        usual: Pooling = "query" if _is_decoder(base.path) else "first" if context == "utterance" else "mean"
+        pooling = text.pooling or settings.pooling or _default_pooling(base.path, context)
+        check_pooling(pooling, base.path)
         if settings.lora:
             require_peft(f"finetune.{feature}.lora", dict(settings.lora))
         seed = recipe.train.seed if settings.seed is None else settings.seed
         known, precision = manifest.without_test(), recipe.compute.precision
-        reading = context, text.pooling or settings.pooling or usual, text.max_tokens
+        reading = context, pooling, text.max_tokens
         return cls(feature, base, *reading, settings, seed, precision, known, text.max_windows, text.queries)
 
     @property
@@ -72,6 +76,7 @@ class EncoderJob(Artifact):
             "settings": {**hashed_settings(self.settings, exclude={"pooling"}), "seed": self.seed},
             "labels": self.manifest.labels,
             **({} if self.manifest.task == "classes" else {"task": self.manifest.task}),
+            **({"version": FOUR_BIT_VERSION} if self.settings.lora and self.settings.lora.four_bit else {}),
         }
 
     @cached_property

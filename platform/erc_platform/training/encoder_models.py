@@ -6,16 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, AutoModelForMaskedLM
 
 from erc_models.encoder import QueryClassifier, UtteranceClassifier, upper_layers
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.errors import loading
 from erc_platform.extractors.base import Turn
 from erc_platform.extractors.inference.hugging_face import load_network
+from erc_platform.extractors.text.networks import check_text_network, load_headless, text_network
 from erc_platform.extractors.text.passages import Reader
 from erc_platform.io.records import write_record
 from erc_platform.pretrained import weights as stored
@@ -38,29 +40,49 @@ def open_reader(job: EncoderJob) -> Reader:
         return Reader(folder, job.max_tokens, job.max_windows, job.context, job.pooling, job.queries)
 
 
+def _language_model_class(reader: Reader) -> Any:
+    """Chooses the class whose head answers the queries. It is None if a new linear layer is to be trained instead."""
+    if reader.position == "mask":
+        return AutoModelForMaskedLM
+    config = reader.config
+    if reader.position != "last" or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return None
+    # A decoder that was saved as `MistralModel`, say, has no output layer, unless that is its embedding table.
+    saved_without_head = any(
+        not name.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")) for name in config.architectures or ()
+    )
+    if saved_without_head and not getattr(config, "tie_word_embeddings", False):
+        return None
+    return AutoModelForCausalLM
+
+
 def build_classifier(job: EncoderJob, reader: Reader, device: torch.device, bf16: bool) -> UtteranceClassifier:
     folder, settings, lora = job.base.on_this_node(), job.settings, job.settings.lora
-    kind = {"mask": AutoModelForMaskedLM, "last": AutoModelForCausalLM}.get(reader.position, AutoModel)
+    language_model_class = _language_model_class(reader)
+    # Weights that are trained themselves stay in fp32.
+    options: dict[str, Any] = {"bf16": bf16 and bool(lora), "four_bit_on": device if lora and lora.four_bit else None}
     with _loading(job):
-        # Weights that are trained themselves stay in fp32.
-        loaded = load_network(
-            kind, folder, bf16=bf16 and bool(lora), four_bit_on=device if lora and lora.four_bit else None
-        )
-        layers = upper_layers(loaded.base_model, settings.frozen_layers)
+        if language_model_class:
+            loaded = load_network(language_model_class, folder, **options)
+        else:
+            loaded = load_headless(folder, **options)
+        network = text_network(loaded)
+        layers = upper_layers(network, settings.frozen_layers)
         loaded.requires_grad_(False)
         if lora:
             from erc_platform.extractors.text.adapters import add_adapter
 
-            add_adapter(loaded.base_model, layers, dict(lora))
+            add_adapter(network, layers, dict(lora))
         for layer in () if lora else layers:
             layer.requires_grad_(True)
         if settings.gradient_checkpointing:
             loaded.gradient_checkpointing_enable({"use_reentrant": False})
             loaded.disable_input_require_grads()
-    if job.pooling != "query":
-        return UtteranceClassifier(loaded, len(job.manifest.labels), reader.position, bf16).to(device)
+        check_text_network(network.to(device).eval(), reader, layers=1)
+    if not language_model_class:
+        return UtteranceClassifier(network, len(job.manifest.labels), reader.position, bf16).to(device)
     words = [reader.tokens(f" {label.lower().replace('_', ' ')}") for label in job.manifest.labels]
-    return QueryClassifier(loaded, words, reader.position, bf16).to(device)
+    return QueryClassifier(loaded, network, words, reader.position, bf16).to(device)
 
 
 def _maybe_cut(job: EncoderJob, reader: Reader) -> Iterator[Dialogue]:
@@ -79,9 +101,10 @@ def write_weights(job: EncoderJob, weights: dict[str, Tensor], history: History,
         write_adapter(learnt, dict(job.settings.lora), job.base.name, folder)
     else:
         torch.manual_seed(job.seed)  # For the pooler, which a checkpoint may lack and nothing reads.
-        network = load_network(AutoModel, job.base.on_this_node())
+        whole = load_headless(job.base.on_this_node())
+        network = text_network(whole)
         network.load_state_dict(network.state_dict() | learnt)
-        network.save_pretrained(folder)
+        whole.save_pretrained(folder)
         reader.tokenizer.save_pretrained(folder)
     record = {
         "identity": job.identity,

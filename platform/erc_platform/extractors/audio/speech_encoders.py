@@ -18,6 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModel
 
 from erc_platform.extractors.inference.hugging_face import load_network, quieten
+from erc_platform.extractors.inference.probe import check_network
 from erc_platform.io.media import SAMPLE_RATE
 
 MIN_SAMPLES = SAMPLE_RATE // 10
@@ -39,9 +40,20 @@ def load_speech_encoder(folder: Path, layers: Sequence[int] | None) -> SpeechEnc
     preparation = AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
     if preparation.sampling_rate != SAMPLE_RATE:
         raise ValueError(f"it reads sound at {preparation.sampling_rate} Hz, and only {SAMPLE_RATE} is supported")
+    encoder: SpeechEncoder
     if config.model_type == "whisper":
-        return Whisper(load_network(AutoModel, folder, unused=("decoder.",)).encoder, preparation, kept)
-    return Waveform(load_network(AutoModel, folder, unused=("masked_spec_embed",)), preparation, kept)
+        encoder = Whisper(load_network(AutoModel, folder, unused=("decoder.",)).encoder, preparation, kept)
+    else:
+        encoder = Waveform(load_network(AutoModel, folder, unused=("masked_spec_embed",)), preparation, kept)
+    _check_encoder(encoder.eval())
+    return encoder
+
+
+@torch.no_grad()
+def _check_encoder(encoder: SpeechEncoder) -> None:
+    noise = np.random.default_rng(0).uniform(-0.1, 0.1, MIN_SAMPLES).astype(np.float32)
+    tone = np.sin(2 * np.pi * 440 * np.arange(MIN_SAMPLES) / SAMPLE_RATE).astype(np.float32)
+    check_network(lambda sound: encoder([sound]).numpy(), noise, tone)
 
 
 class SpeechEncoder(nn.Module):

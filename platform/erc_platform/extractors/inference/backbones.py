@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+SAMPLE_CLIP = (4, 32, 32)
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -20,6 +22,8 @@ class Backbone:
     mean: list[float]
     """Of RGB bytes."""
     std: list[float]
+    sample_shape: tuple[int, ...]
+    """A picture's height and width, after a clip's frames, at which the network is tried as it loads."""
 
 
 class _Uninitialised(TorchFunctionMode):
@@ -36,13 +40,14 @@ def load_timm(folder: Path) -> Backbone:
     with _Uninitialised():
         network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
     settings = timm.data.resolve_model_data_config(network)
-    return Backbone(network, [255 * v for v in settings["mean"]], [255 * v for v in settings["std"]])
+    mean, std = ([255 * value for value in settings[key]] for key in ("mean", "std"))
+    return Backbone(network, mean, std, tuple(settings["input_size"][1:]))
 
 
 def load_image_model(folder: Path, size: int) -> Backbone:
-    """A timm or a Transformers checkpoint. It is tried on one picture, so that a wrong size is found at once."""
+    """Loads a timm or a Transformers checkpoint, for square pictures of this size."""
     if "architecture" in json.loads((folder / "config.json").read_bytes()):
-        return load_timm(folder)
+        return replace(load_timm(folder), sample_shape=(size, size))
     from transformers import AutoImageProcessor, AutoModel
 
     from erc_platform.extractors.inference.hugging_face import load_network
@@ -56,10 +61,8 @@ def load_image_model(folder: Path, size: int) -> Backbone:
     settings = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     scale = 1 / settings.rescale_factor if settings.do_rescale else 1
     mean, std = (settings.image_mean, settings.image_std) if settings.do_normalize else (0, 1)
-    pooled = _Pooled(network).eval()
-    with torch.no_grad():
-        pooled(torch.zeros(1, 3, size, size))
-    return Backbone(pooled, *((scale * np.broadcast_to(values, 3)).tolist() for values in (mean, std)))
+    mean, std = ((scale * np.broadcast_to(values, 3)).tolist() for values in (mean, std))
+    return Backbone(_Pooled(network).eval(), mean, std, (size, size))
 
 
 class _Pooled(nn.Module):
@@ -70,9 +73,16 @@ class _Pooled(nn.Module):
         self.network = network
         if hasattr(getattr(network, "pooler", None), "dense"):  # ViT's classifiers skip it, and lack its weights.
             network.pooler = None
+        self.masks_patches = network.config.model_type == "vit_mae"
+        if self.masks_patches:
+            network.config.mask_ratio = 0.0
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.network(pixel_values=pixels)
+        inputs = {"pixel_values": pixels}
+        if self.masks_patches:  # It sorts the patches by this noise, and the order would change the rounding.
+            patches = self.network.embeddings.patch_embeddings.num_patches
+            inputs["noise"] = torch.arange(patches, device=pixels.device).expand(len(pixels), -1)
+        output = self.network(**inputs)
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
         state = output.last_hidden_state
@@ -87,7 +97,7 @@ def load_r3d_18(path: Path) -> Backbone:
     network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
     network.fc = nn.Identity()
     settings = R3D_18_Weights.KINETICS400_V1.transforms()
-    return Backbone(network, [255 * v for v in settings.mean], [255 * v for v in settings.std])
+    return Backbone(network, [255 * v for v in settings.mean], [255 * v for v in settings.std], SAMPLE_CLIP)
 
 
 def load_inflated(folder: Path) -> Backbone:
@@ -99,9 +109,7 @@ def load_inflated(folder: Path) -> Backbone:
         for name, child in list(parent.named_children()):
             setattr(parent, name, _inflate(child))
     backbone.network.global_pool = nn.Sequential(nn.AdaptiveAvgPool3d(1), nn.Flatten())
-    # A variant with layers that have no 3D form here fails now, as a wrong model, and not on the first clip.
-    backbone.network.eval()(torch.zeros(1, 3, 4, 32, 32))
-    return backbone
+    return replace(backbone, sample_shape=SAMPLE_CLIP)
 
 
 def _inflate(layer: nn.Module) -> nn.Module:

@@ -49,6 +49,12 @@ def load_tokenizer(folder: Path, **options: str) -> Any:
     return tokenizer
 
 
+def sample_tokens(tokenizer: Any, count: int = 6) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Picks two sequences of ids from across the vocabulary. Two fixed sentences might both be unknown words to it."""
+    spread = torch.linspace(0, tokenizer.vocab_size - 1, 2 * count + 2).long()[1:-1].tolist()
+    return tuple(spread[:count]), tuple(spread[count:])
+
+
 def load_network(
     auto_class: Any,
     folder: Path,
@@ -72,4 +78,19 @@ def load_network(
     # Transformers fills what a checkpoint lacks with random values.
     if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in unused)):
         raise ValueError(f"it lacks {len(missing)} of {type(network).__name__}'s weights, such as {missing[0]}")
+    if four_bit_on:
+        _keep_four_bit_layout(network)
     return network
+
+
+def _keep_four_bit_layout(network: torch.nn.Module) -> None:
+    """Stops bitsandbytes from repacking the weights for its inference kernel, as it would on a CPU with bf16.
+
+    It does so for good at the first call in eval mode. That kernel has no backward pass, so all gradients would then
+    miss the paths through the frozen layers. It also computes in bf16, whatever precision was asked for.
+    """
+    from bitsandbytes.nn import Linear4bit
+
+    for layer in network.modules():
+        if isinstance(layer, Linear4bit):
+            layer.support_avx512bf16_for_cpu = False

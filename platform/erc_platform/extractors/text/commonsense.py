@@ -9,12 +9,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import pyarrow as pa
 from pydantic import PositiveInt
 
 from erc_platform.extractors.base import Dialogues, Extract, Extractor, Input, ModelName, Row, Turn
 from erc_platform.extractors.inference.batching import by_tokens
-from erc_platform.extractors.inference.runtime import Runtime
+from erc_platform.extractors.inference.probe import check_network
+from erc_platform.extractors.inference.runtime import Runtime, to_numpy
 from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, in_windows
 
 QUESTIONS = {
@@ -122,6 +124,7 @@ class Commonsense(Extractor):
         # Cutting on the left keeps the relation, which ends the prompt.
         tokenizer = load_tokenizer(folder, padding_side="left" if continues else "right", truncation_side="left")
         network = runtime.place(load_network(AutoModelForCausalLM if continues else AutoModelForSeq2SeqLM, folder))
+        _check_generator(network, tokenizer, runtime)
         if shares := not continues and self.beams > 1:
             project_once(network, self.beams)
         chats = continues and self.prompt == "question" and tokenizer.chat_template
@@ -175,6 +178,22 @@ class Commonsense(Extractor):
             return [Input(answers[prompt], cut if len(prompt) == MAX_PROMPT_TOKENS else None) for prompt in prompts]
 
         return generate
+
+
+def _check_generator(network: Any, tokenizer: Any, runtime: Runtime) -> None:
+    """Compares scores for the next token. Answers take longer, and a sound model may give two prompts the same one."""
+    import torch
+
+    from erc_platform.extractors.inference.hugging_face import sample_tokens
+
+    def next_token_logits(prompt: Tokens) -> np.ndarray:
+        inputs = {"input_ids": torch.tensor([prompt], device=runtime.device)}
+        if network.config.is_encoder_decoder:
+            inputs["decoder_input_ids"] = torch.zeros(1, 1, dtype=torch.long, device=runtime.device)
+        with runtime.inference():
+            return to_numpy(network(**inputs, use_cache=False).logits[0, -1])
+
+    check_network(next_token_logits, *sample_tokens(tokenizer))
 
 
 def _is_bart_of_another_script(folder: Path) -> bool:

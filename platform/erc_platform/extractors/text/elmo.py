@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 
 from erc_platform.extractors.base import Extract, Extractor, Input, ModelName, Turn, per_turn
 from erc_platform.extractors.inference.batching import by_group, by_length
+from erc_platform.extractors.inference.probe import check_network
 from erc_platform.extractors.inference.runtime import Runtime, to_numpy
 from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, in_windows
 
@@ -60,6 +61,8 @@ class Elmo(Extractor):
             with runtime.inference():
                 sentences = network([window.split(" ") for window in windows])
             return [to_numpy(layers.mean(dim=(0, 1))) for layers in sentences]
+
+        check_network(lambda words: encode_batch([words])[0], "Thank you", "Go away")
 
         def encode(windows: Iterator[str]) -> list[np.ndarray]:
             return by_length(list(windows), runtime.batch_size, encode_batch)

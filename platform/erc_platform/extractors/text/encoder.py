@@ -14,6 +14,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from erc_platform.extractors.base import Dialogues, Extract, Extractor, Input, ModelName, Row
 from erc_platform.extractors.inference.batching import by_tokens
 from erc_platform.extractors.inference.runtime import Runtime, to_numpy
+from erc_platform.extractors.text.architectures import check_pooling, is_decoder
 from erc_platform.extractors.windows import MAX_WINDOWS
 from erc_platform.pretrained.weights import BASE, Weights
 
@@ -28,9 +29,9 @@ PADDING = 1 / 32
 """The share of a full batch that may be padding."""
 
 
-def checkpoint(runtime: Runtime) -> Path:
+def checkpoint(models: Mapping[str, Path]) -> Path:
     """The folder with the tokenizer and the network, which for an adapter is the model that it adapts."""
-    return runtime.models.get(BASE, runtime.models["model"])
+    return models.get(BASE, models["model"])
 
 
 class TextEncoder(Extractor):
@@ -60,18 +61,14 @@ class TextEncoder(Extractor):
             layer.forward = runtime.inference()(runtime.place(layer).forward)
         return replace(runtime, precision="fp32").place(network)
 
-    def _network(self, runtime: Runtime, is_decoder: bool) -> Any:
+    def _network(self, runtime: Runtime, answers_queries: bool) -> Any:
         """A decoder or an adapted model may be too large for fp32, so in bf16 all of it is loaded so."""
-        from transformers import AutoModel
-
-        from erc_platform.extractors.inference.hugging_face import load_network
+        from erc_platform.extractors.text.networks import load_headless, text_network
 
         weights = Weights.at(runtime.models["model"])
         lora = weights.lora if weights else None
-        bf16, four_bit = runtime.precision == "bf16" and bool(is_decoder or lora), bool(lora and lora["four_bit"])
-        network = load_network(
-            AutoModel, checkpoint(runtime), bf16=bf16, four_bit_on=runtime.device if four_bit else None
-        )
+        bf16, four_bit = runtime.precision == "bf16" and bool(answers_queries or lora), bool(lora and lora["four_bit"])
+        network = text_network(load_headless(checkpoint(runtime.models), bf16, runtime.device if four_bit else None))
         if lora:
             from erc_platform.extractors.text.adapters import with_adapter
 
@@ -84,12 +81,14 @@ class TextEncoder(Extractor):
         import torch
 
         from erc_models.encoder import encode, passage_batch
+        from erc_platform.extractors.text.networks import check_text_network
         from erc_platform.extractors.text.passages import Reader
 
-        reader = Reader(checkpoint(runtime), self.max_tokens, self.max_windows, context, pooling, queries)
-        network = self._network(runtime, is_decoder=reader.position == "last")
+        reader = Reader(checkpoint(runtime.models), self.max_tokens, self.max_windows, context, pooling, queries)
+        network = self._network(runtime, answers_queries=reader.position == "last")
         if self.layers > network.config.num_hidden_layers:
             raise ValueError(f"layers is {self.layers}, and the model has {network.config.num_hidden_layers}")
+        check_text_network(network, reader, self.layers)
 
         def vectors(dialogues: Dialogues) -> list[Input[np.ndarray]]:
             readings = [reader.read(turns) for turns in dialogues]
@@ -116,7 +115,7 @@ class Text(TextEncoder):
     context: Context | None = None
     """An utterance is read alone, in its dialogue, or after its past. By default as Weights were trained, or alone."""
     pooling: Pooling | None = None
-    """By default as Weights were trained, or else the mean of the utterance's tokens."""
+    """By default as Weights were trained, or else the mean of the tokens. A decoder in a dialogue is asked a query."""
     queries: PositiveInt | None = None
     """The most turns that one prompt asks a decoder about. By default as Weights were trained, or else all that fit."""
 
@@ -130,7 +129,12 @@ class Text(TextEncoder):
     def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
         trained = weights.record if (weights := Weights.at(models["model"])) else {}
         defaults = {"context": "utterance", "pooling": "mean", "queries": None}
-        return self.model_copy(update={key: getattr(self, key) or trained.get(key, defaults[key]) for key in defaults})
+        reads_prompts = self.context in ("dialogue", "past") or self.queries
+        if reads_prompts and not trained and is_decoder(checkpoint(models)):
+            defaults["pooling"] = "query"
+        settings = {key: getattr(self, key) or trained.get(key, defaults[key]) for key in defaults}
+        check_pooling(settings["pooling"], checkpoint(models))
+        return self.model_copy(update=settings)
 
     def load(self, runtime: Runtime) -> Extract:
         encode = self.load_encoder(runtime, self.context or "utterance", self.pooling or "mean", self.queries)

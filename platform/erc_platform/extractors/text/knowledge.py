@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, Literal
+from pathlib import Path
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
-from erc_platform.extractors.base import SEQUENCE, Dialogues, Extract, Input, Row, Turn
+from erc_platform.extractors.base import SEQUENCE, Dialogues, Extract, Extractor, Input, Row, Turn
 from erc_platform.extractors.inference.runtime import Runtime
-from erc_platform.extractors.text.encoder import Pooling, TextEncoder
+from erc_platform.extractors.text.architectures import check_pooling
+from erc_platform.extractors.text.encoder import Pooling, TextEncoder, checkpoint
 
 # The order of the six steps is the one that erc_models.ssean.network reads.
 SPEAKER_SENTENCES = {
@@ -60,6 +62,10 @@ class Knowledge(TextEncoder):
     upstream_kinds: ClassVar = ("commonsense",)
     columns: ClassVar = {"paragraphs": pa.list_(pa.string()), "mask": pa.list_(pa.bool_()), "values": SEQUENCE}
     shard_rows: ClassVar = 512
+
+    def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
+        check_pooling(self.pooling, checkpoint(models))
+        return self
 
     def load(self, runtime: Runtime) -> Extract:
         encode = self.load_encoder(runtime, "utterance", self.pooling)

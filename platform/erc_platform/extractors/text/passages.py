@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
 from erc_models.encoder import Passage, Position
 from erc_platform.extractors.base import Turn
-from erc_platform.extractors.inference.hugging_face import load_config, load_tokenizer
+from erc_platform.extractors.inference.hugging_face import load_config, load_tokenizer, sample_tokens
+from erc_platform.extractors.text.architectures import is_decoder
 from erc_platform.extractors.text.prompts import OPENING, Prompter, Tokens
 from erc_platform.extractors.windows import MAX_WINDOWS, cut_at, in_windows
 
@@ -58,11 +59,11 @@ class Reader:
         queries: int | None = None,
     ) -> None:
         self.tokenizer, self.config = load_tokenizer(folder), load_config(folder)
-        self.context, self.max_windows, self.position = context, max_windows, self._position(pooling)
+        self.context, self.max_windows, self.position = context, max_windows, self._position(pooling, folder)
         if self.position != "last" and (context == "past" or queries):
             key = "queries" if queries else "context=past"
             raise ValueError(f"{key} needs a decoder-only language model, and pooling=query")
-        positions = getattr(self.config, "max_position_embeddings", math.inf) - RESERVED_POSITIONS
+        positions = getattr(self.config.get_text_config(), "max_position_embeddings", math.inf) - RESERVED_POSITIONS
         longest = room = min(self.tokenizer.model_max_length, positions)
         self.prompter = None
         if self.position == "last":
@@ -77,18 +78,24 @@ class Reader:
         self.max_tokens = int(min(max_tokens, room))
         self.passage_tokens = int(max(min(MAX_PASSAGE_TOKENS, longest), self.max_tokens))
 
-    def _position(self, pooling: Pooling) -> Position:
+    def _position(self, pooling: Pooling, folder: Path) -> Position:
         if pooling != "query":
             return pooling
         if not self.config.is_encoder_decoder:
             if type(self.config) in MODEL_FOR_MASKED_LM_MAPPING and self.tokenizer.mask_token_id is not None:
                 return "mask"
-            if type(self.config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+            if is_decoder(folder):
                 return "last"
         raise ValueError("pooling=query needs a masked or a decoder-only language model")
 
     def tokens(self, text: str) -> Tokens:
         return tuple(self.tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"])
+
+    def sample_passages(self) -> tuple[Passage, Passage]:
+        """Makes two utterances that begin and end as real ones do, and differ in the tokens between."""
+        ids = self.read([Turn(text="Hello.")]).passages[0][0]
+        first, second = ((*ids[:1], *middle, *ids[-2:]) for middle in sample_tokens(self.tokenizer))
+        return (first,), (second,)
 
     def read(self, turns: Sequence[Turn]) -> Reading:
         """Each turn once, in order."""

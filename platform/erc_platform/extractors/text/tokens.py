@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from erc_platform.extractors.base import SEQUENCE, Extract, Extractor, ModelName, Turn, per_turn
+from erc_platform.extractors.inference.probe import check_network
 from erc_platform.extractors.inference.runtime import Runtime, to_numpy
 from erc_platform.io.media import Absent
 
@@ -26,13 +27,14 @@ class Tokens(Extractor):
     shard_rows: ClassVar = 1024
 
     def load(self, runtime: Runtime) -> Extract:
-        from transformers import AutoModel
-
-        from erc_platform.extractors.inference.hugging_face import load_network, load_tokenizer
+        from erc_platform.extractors.inference.hugging_face import load_tokenizer, sample_tokens
         from erc_platform.extractors.text.encoder import checkpoint
+        from erc_platform.extractors.text.networks import load_headless
 
-        tokenizer = load_tokenizer(checkpoint(runtime))
-        table = to_numpy(load_network(AutoModel, checkpoint(runtime)).get_input_embeddings().weight.detach())
+        folder = checkpoint(runtime.models)
+        tokenizer = load_tokenizer(folder)
+        table = to_numpy(load_headless(folder).get_input_embeddings().weight.detach())
+        check_network(lambda ids: table[list(ids)], *sample_tokens(tokenizer))
 
         def read(turn: Turn) -> list[int]:
             # The space gives the first word the token that it has anywhere else.

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from erc_platform.extractors.inference.probe import check_network, sample_pictures
 from erc_platform.extractors.inference.runtime import Runtime, to_numpy
 
 Detector = Literal["mobilenet", "retinaface-pytorch"]
@@ -42,6 +43,12 @@ def load_detector(detector: Detector, runtime: Runtime, size: int, threshold: fl
     from erc_platform.extractors.video.retinaface import MobileNet, ResNet50
 
     network = runtime.place((MobileNet if detector == "mobilenet" else ResNet50)(runtime.models["model"]))
+
+    def box_offsets(picture: np.ndarray) -> np.ndarray:
+        with runtime.inference():
+            return to_numpy(network(runtime.pixels([picture], network.mean, network.std))[0])
+
+    check_network(box_offsets, *sample_pictures((64, 64)))
 
     def find(frames: list[np.ndarray]) -> list[np.ndarray]:
         pictures = [shrunk(frame, size) for frame in frames]

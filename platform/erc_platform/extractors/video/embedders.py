@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from erc_platform.extractors.inference.batching import batched
+from erc_platform.extractors.inference.probe import check_network, sample_pictures
 from erc_platform.extractors.inference.runtime import Runtime, to_numpy
 
 EmbedderName = Literal["sface", "dlib"]
@@ -69,8 +70,7 @@ class Embedder:
 
 def load_embedder(name: EmbedderName, runtime: Runtime) -> Embedder:
     embedder = _sface(runtime) if name == "sface" else _dlib(runtime)
-    # A wrong file fails now, and not at the first face.
-    embedder([[np.zeros((embedder.size, embedder.size, 3), np.uint8)]])
+    check_network(lambda face: embedder([[face]]), *sample_pictures((embedder.size, embedder.size)))
     return embedder
 
 

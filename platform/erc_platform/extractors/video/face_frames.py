@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -24,11 +24,19 @@ class FaceFrames(Extractor):
     input: str = "faces"
     model: ModelName = "timm/vgg16.tv_in1k"
     size: int = Field(224, ge=32)
+    unmasked: bool = False
+    """Filled in for ViT-MAE, which is shown every patch. It sets these rows apart from any of a random quarter."""
 
     upstream_kinds: ClassVar = ("faces", "speaker_faces")
     columns: ClassVar = {"values": SEQUENCE}
     batch_sizes: ClassVar = (16, 256)
     gpu_item_bytes: ClassVar = 35e6
+
+    def settled(self, models: Mapping[str, Path], source: Extractor | None = None) -> Self:
+        model_type = None
+        with suppress(OSError, ValueError, LookupError, TypeError):  # Loading it will say what is wrong.
+            model_type = json.loads((models["model"] / "config.json").read_bytes())["model_type"]
+        return self.model_copy(update={"unmasked": model_type == "vit_mae"})
 
     def precisions(self, models: Mapping[str, Path]) -> tuple[Precision, ...]:
         with suppress(OSError, ValueError, LookupError, TypeError):  # Loading it will say what is wrong.
