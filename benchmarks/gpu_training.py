@@ -83,7 +83,7 @@ def _loops(folder: Path, corpus: Manifest, device: str) -> Iterator[tuple[str, C
     qwen3(model := folder / "qwen3")
     yield (
         "llm's LoRA on Qwen3-0.6B",
-        partial(_encoder, "llm", model, corpus, device, "finetune.text.lora.four_bit=false"),
+        partial(_encoder, "llm", model, corpus, device, "finetune.text={batch_tokens: 700, lora: {four_bit: false}}"),
     )
 
 

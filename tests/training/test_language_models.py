@@ -19,9 +19,11 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, 
 
 from erc_models.batch import collate
 from erc_models.losses import Objective
+from erc_platform.corpora import load_corpus
 from erc_platform.corpora.manifest_file import write_manifest
 from erc_platform.errors import UserError
 from erc_platform.extractors.base import Turn
+from erc_platform.extractors.inference.hugging_face import load_network
 from erc_platform.extractors.inference.runtime import Runtime
 from erc_platform.extractors.text.encoder import Text
 from erc_platform.extractors.text.passages import Reader
@@ -30,7 +32,7 @@ from erc_platform.predict import Predictor
 from erc_platform.pretrained import locate
 from erc_platform.pretrained.weights import Weights
 from erc_platform.recipe import load_recipe
-from erc_platform.training.encoder import EncoderTrainer
+from erc_platform.training.encoder import EncoderTrainer, greatest_speedup
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.encoder_models import build_classifier, open_reader, write_weights
 from erc_platform.training.steps import backward
@@ -146,6 +148,68 @@ def test_an_adapter_learns_while_the_model_stays_frozen_and_small(qwen, manifest
     assert {value.dtype for value in weights.values()} == {torch.float32}
     frozen = trainer.model.network.layers[0].mlp.up_proj.base_layer.weight
     assert frozen.dtype == (torch.uint8 if four_bit else {"bf16": torch.bfloat16}.get(trainer.precision, torch.float32))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_four_bit_gradients_are_those_of_the_dequantised_model_even_after_an_evaluation(qwen, manifest, precision):
+    """Only a CPU with bf16 can fail this. There bitsandbytes has a kernel for inference with no backward pass."""
+    from bitsandbytes.functional import dequantize_4bit
+
+    def trainer(four_bit, precision):
+        settings = [f"finetune.text.lora={{four_bit: {four_bit}, dropout: 0}}", f"compute.precision={precision}"]
+        return EncoderTrainer(job_of(llm(qwen, *settings), manifest))
+
+    def gradients(loop):
+        backward(loop.model.train(), loop.train, Objective(torch.ones(7)))
+        return torch.cat([p.grad.flatten() for name, p in loop.model.named_parameters() if "lora_" in name])
+
+    quantised, plain = trainer(True, precision), trainer(False, "fp32")
+    weights = {name: value + 0.02 * torch.randn_like(value) for name, value in quantised.weights().items()}
+    for loop in (quantised, plain):
+        loop.load(weights)
+    # From a model that has never run, so that its weights are in the layout that they were loaded in.
+    fresh = load_network(AutoModelForCausalLM, qwen, bf16=precision == "bf16", four_bit_on="cpu")
+    for name, weight in fresh.base_model.named_parameters():
+        if weight.dtype == torch.uint8:
+            layer = plain.model.network.get_submodule(name.removesuffix(".weight")).base_layer
+            layer.weight.data = dequantize_4bit(weight.data, weight.quant_state).float()
+    quantised.score(quantised.dev)
+    assert torch.cosine_similarity(gradients(quantised), gradients(plain), dim=0) > 0.999
+
+
+def test_four_bit_adapters_of_earlier_releases_are_not_reused(qwen, manifest):
+    plain, four_bit = (job_of(llm(qwen, f"finetune.text.lora.four_bit={on}"), manifest) for on in (False, True))
+    assert ("version" in plain.describe(), "version" in four_bit.describe()) == (False, True)
+
+
+@pytest.mark.parametrize(("name", "context"), [("llm", "dialogue"), ("llm-small", "past")])
+def test_without_fine_tuning_the_frozen_model_is_asked_the_queries(name, context, qwen, manifest, store):
+    recipe = load_recipe(name, [f"features.text.model={qwen}", "finetune=null", "compute.precision=fp32"])
+    spec, dialogue = tiny.extract_here(recipe, manifest, store)["text"], manifest.dialogues[0]
+    expected = vectors(qwen, [Turn(u.speaker, u.text) for u in dialogue], context=context)
+    np.testing.assert_allclose([row.columns["values"] for row in store.read_rows(spec, dialogue)], expected, atol=1e-4)
+    assert Text().settled({"model": qwen}).pooling == "mean"
+
+
+@pytest.mark.download
+def test_four_workers_can_share_the_steps_of_llm_on_meld(shared):
+    meld, model = load_corpus(shared / "data" / "meld-text"), "features.text.model=HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert greatest_speedup(job_of(load_recipe("llm", [model]), meld), 4) > 3.2
+
+
+def test_workers_that_would_wait_are_noted(qwen, manifest, store, monkeypatch):
+    class Started(Exception):
+        pass
+
+    def start(*arguments):
+        raise Started
+
+    monkeypatch.setattr("erc_platform.workflows.finetune.train_one", start)
+    monkeypatch.setattr("erc_platform.progress.note", (notes := []).append)
+    recipe = llm(qwen, "finetune.text.batch_tokens=1", "compute.workers=4")
+    with pytest.raises(Started):
+        train_encoder(job_of(recipe, manifest), store, recipe.compute)
+    assert any("4 workers can be at most 1.0 times as fast as one" in note for note in notes)
 
 
 def test_adding_an_adapter_asks_the_hub_for_no_kernel():

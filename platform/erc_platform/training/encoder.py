@@ -16,11 +16,12 @@ from erc_models.encoder import QueryClassifier, passage_batch
 from erc_platform.errors import UserError
 from erc_platform.extractors.base import Turn
 from erc_platform.extractors.inference.runtime import best_precision
+from erc_platform.extractors.text.encoder import Context
 from erc_platform.extractors.text.passages import Reader
 from erc_platform.training.data import label_tensor
 from erc_platform.training.encoder_job import EncoderJob
 from erc_platform.training.encoder_models import build_classifier, open_reader
-from erc_platform.training.steps import outputs
+from erc_platform.training.steps import outputs, worker_share
 from erc_platform.training.trainer import Trainer, read_tensors
 
 AVERAGE_EVERY = 10
@@ -50,6 +51,31 @@ def _load_passages(job: EncoderJob, reader: Reader, split: str) -> list[Batch]:
     return sorted(batches, key=_tokens)
 
 
+def _batches(
+    passages: Sequence[Batch], context: Context, batch_tokens: int, random: np.random.Generator
+) -> list[list[Batch]]:
+    """Buckets by length so that little is padding, with jitter so that batches differ between epochs."""
+    lengths = np.array([_tokens(passage) for passage in passages])
+    # Lone utterances count as equally long. Else a batch would hold ten times as many short ones as long ones,
+    # and each would weigh a tenth as much in its mean.
+    sizes = lengths if context != "utterance" else np.full(len(lengths), lengths.mean())
+    groups: list[list[int]] = [[]]
+    for index in np.argsort(lengths * random.uniform(0.95, 1.05, len(lengths))):
+        if groups[-1] and sizes[groups[-1]].sum() + sizes[index] / 2 > batch_tokens:
+            groups.append([])
+        groups[-1].append(index)
+    return [[passages[index] for index in groups[place]] for place in random.permutation(len(groups))]
+
+
+def greatest_speedup(job: EncoderJob, workers: int) -> float:
+    """Divides an epoch's tokens by those of each step's busiest worker, for whom the others wait."""
+    passages = _load_passages(job, open_reader(job), "train")
+    waited_for = 0
+    for batch in _batches(passages, job.context, job.settings.batch_tokens, np.random.default_rng([job.seed, 1])):
+        waited_for += max(sum(map(_tokens, worker_share(batch, rank, workers))) for rank in range(workers))
+    return sum(map(_tokens, passages)) / waited_for
+
+
 class EncoderTrainer(Trainer):
     def __init__(self, job: EncoderJob, device: torch.device | str = "cpu") -> None:
         self.tuning = settings = job.settings
@@ -72,7 +98,7 @@ class EncoderTrainer(Trainer):
         super().__init__(
             settings, f"finetune.{job.feature}", job.seed, model, optimizer, job.manifest.targets, train, dev
         )
-        self.precision, self.lengths = precision, np.array([_tokens(passage) for passage in train])
+        self.precision = precision
         self.average: dict[str, Tensor] = {}
         """In main memory, which leaves room for RoBERTa-large on a GPU of 8 GB."""
         self.snapshots = 0
@@ -87,16 +113,7 @@ class EncoderTrainer(Trainer):
         bias.data += offsets.to(bias.device)
 
     def batches(self, random: np.random.Generator) -> list[list[Batch]]:
-        """Of similar lengths, so that little is padding; the noise gives a passage other mates in each epoch."""
-        # Lone utterances count as equally long. Else a batch would hold ten times as many short ones as long ones,
-        # and each would weigh a tenth as much in its mean.
-        sizes = self.lengths if self.context != "utterance" else np.full(len(self.lengths), self.lengths.mean())
-        groups: list[list[int]] = [[]]
-        for index in np.argsort(self.lengths * random.uniform(0.95, 1.05, len(self.lengths))):
-            if groups[-1] and sizes[groups[-1]].sum() + sizes[index] / 2 > self.tuning.batch_tokens:
-                groups.append([])
-            groups[-1].append(index)
-        return [[self.train[index] for index in groups[place]] for place in random.permutation(len(groups))]
+        return _batches(self.train, self.context, self.tuning.batch_tokens, random)
 
     def step(self, index: int, progress: float) -> None:
         warmup = self.tuning.warmup

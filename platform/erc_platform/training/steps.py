@@ -57,7 +57,11 @@ def _summed(tensor: Tensor) -> Tensor:
 
 def own_share(dialogues: Sequence[Batch]) -> list[Batch]:
     """This worker's, shortest first."""
-    rank, size = rank_and_size()
+    return worker_share(dialogues, *rank_and_size())
+
+
+def worker_share(dialogues: Sequence[Batch], rank: int, size: int) -> list[Batch]:
+    """Selects the dialogues that worker `rank` of `size` runs, shortest first."""
     ordered = sorted(dialogues, key=lambda dialogue: len(dialogue.labels))
     if assigned := [dialogue for dialogue in ordered if isinstance(dialogue, Assigned)]:
         return [dialogue for dialogue in assigned if dialogue.worker == rank]

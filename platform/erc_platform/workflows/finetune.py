@@ -28,6 +28,9 @@ from erc_platform.workflows.checks import capacity, check_folder, check_store, r
 from erc_platform.workflows.corpus_fit import with_labels, with_metric
 from erc_platform.workflows.launch import train_one
 
+LOW_UTILISATION = 0.7
+"""If a fine-tuning's workers can be busy for less than this share of the time, the user is told."""
+
 
 @dataclass(frozen=True)
 class FinetuneResult(Result):
@@ -105,6 +108,8 @@ def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
     from erc_platform.training.encoder_models import write_weights
 
     progress.note(f"To use {job.base.name} frozen, and not fine-tune it, set finetune=null.")
+    if compute.workers > 1:
+        _note_idle_workers(job, compute.workers)
     title = f"Fine-tuning {job.base.name} for features.{job.feature}, by {job.context}"
     name, files = f"finetune-{job.folder}", [str(job.base.path)] * job.base.is_named_by_path
     weights, history = train_one(title, partial(EncoderTrainer, job), job.settings.epochs, store, name, compute, files)
@@ -113,6 +118,18 @@ def _train(job: EncoderJob, store: Store, compute: Compute) -> str:
         address = store.put_weights(job.folder, Path(folder))
     store.clear_scratch(name)
     return address
+
+
+def _note_idle_workers(job: EncoderJob, workers: int) -> None:
+    """The batch is not enlarged for them, since the Weights must not depend on the number of workers."""
+    from erc_platform.training.encoder import greatest_speedup
+
+    speedup = greatest_speedup(job, workers)
+    if speedup < LOW_UTILISATION * workers:
+        progress.note(
+            f"{workers} workers can be at most {speedup:.1f} times as fast as one, since a step holds few passages. "
+            f"Raise finetune.{job.feature}.batch_tokens from {job.settings.batch_tokens}, or use fewer workers."
+        )
 
 
 def _check_copy(copy: Output, job: EncoderJob) -> None:

@@ -6,6 +6,7 @@ finetune:
   text:
     lora: {rank: 16, alpha: 64, dropout: 0, four_bit: false}
     gradient_checkpointing: false
+    batch_tokens: 700
     epochs: 2
     learning_rate: 4e-4
     head_learning_rate: 1e-4
