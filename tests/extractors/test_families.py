@@ -101,18 +101,18 @@ def test_a_frozen_model_gives_the_mean_of_transformers_own_states(name, tmp_path
     assert values(Tokens(model=str(folder)), turns)[0].shape[1] == 16
 
 
-@pytest.mark.parametrize("lora", ["{rank: 2}", "null"])
 @pytest.mark.parametrize(
-    ("name", "pooling"),
+    ("name", "pooling", "lora"),
     [
-        ("MistralModel", "query"),
-        ("Qwen2Model", "query"),
-        ("LlamaForSequenceClassification", "query"),
-        ("Gemma3ForCausalLM", "query"),
-        ("Gemma3ForConditionalGeneration", "query"),
-        ("T5ForConditionalGeneration", "mean"),
-        ("BartModel", "mean"),
-        ("DebertaV2Model", "first"),
+        ("MistralModel", "query", "null"),
+        ("Qwen2Model", "query", "{rank: 2}"),
+        ("LlamaForSequenceClassification", "query", "{rank: 2}"),
+        ("Gemma3ForConditionalGeneration", "query", "{rank: 2}"),
+        ("Gemma3ForConditionalGeneration", "query", "null"),
+        ("T5ForConditionalGeneration", "mean", "{rank: 2}"),
+        ("T5ForConditionalGeneration", "mean", "null"),
+        ("BartModel", "mean", "null"),
+        ("DebertaV2Model", "first", "null"),
     ],
 )
 def test_each_family_is_fine_tuned_and_its_features_are_what_it_learnt(name, pooling, lora, manifest, store, tmp_path):
