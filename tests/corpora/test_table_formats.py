@@ -1,15 +1,21 @@
 """Encodings, quoting, workbooks and JSON Lines."""
 
+import csv
 import datetime
+import itertools
 import json
 import re
 
 import openpyxl
+import pyarrow as pa
 import pytest
 from support import erc, refusal
 
 from erc_platform.corpora import load_corpus
 from erc_platform.errors import UserError
+from erc_platform.io.outputs import Output
+from erc_platform.reports.table_files import table_bytes
+from erc_platform.workflows.batches import names_of, path_from
 
 HEADER = "dialogue_id,text\n"
 WESTERN = ["café", "« À bientôt… »", "Grüße, „weiß“", "¿Qué?", "It’s “fine” – 5 €", "hääyö", "não, ação", "Þýðing"]
@@ -108,6 +114,53 @@ def test_a_workbook_reads_like_its_csv(tmp_path, clean):
     book.save(path)
     with pytest.raises(UserError, match="the sheets 'Talks' and 'Talks Copy' both hold a table"):
         load_corpus(path, "csv")
+
+
+def saved_again(path, suffix):
+    """Saves a table's cells as a spreadsheet does, with any apostrophes as part of their text."""
+    if path.suffix == ".csv":
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.reader(file))
+        assert not any(cell.lstrip(" ").startswith(tuple("=+-@\t\r")) for row in rows for cell in row)
+    else:
+        sheet = openpyxl.load_workbook(path).active
+        assert {cell.data_type for row in sheet for cell in row} == {"s"}
+        rows = list(sheet.values)
+    copy = path.with_name(f"again{suffix}")
+    if suffix == ".csv":
+        with copy.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter=";").writerows(rows)
+        return copy
+    book = openpyxl.Workbook()
+    for line, row in enumerate(rows, start=1):
+        for column, text in enumerate(row, start=1):
+            book.active.cell(line, column, text).data_type = "s"
+    book.save(copy)
+    return copy
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_written_table_holds_no_formula_and_reads_back_even_after_it_is_saved_again(tmp_path, suffix):
+    starts = (itertools.product("'=+-@ \t;\"", repeat=length) for length in (1, 2, 3))
+    lines = ["'", "''", "-", *("".join(start) + "a" for start in itertools.chain(*starts))]
+    written = pa.table({"dialogue_id": ["@talk"] * len(lines), "text": lines})
+    (path := tmp_path / f"t{suffix}").write_bytes(table_bytes({"Turns": written}, suffix))
+    for file in (path, saved_again(path, ".csv"), saved_again(path, ".xlsx")):
+        assert [(u.dialogue_id, u.text) for u in load_corpus(file, "csv")] == [("@talk", t.strip()) for t in lines]
+
+
+def test_a_formula_after_another_delimiter_stays_inside_quotation_marks():
+    content = table_bytes({"Turns": pa.table({"text": ["a;=1+1", "a\t=1+1", "a"]})}, ".csv")
+    assert content.decode("utf-8-sig").splitlines() == ["text", '"a;=1+1"', '"a\t=1+1"', "a"]
+
+
+def test_the_files_speakers_and_labels_of_a_written_table_read_back(tmp_path):
+    files = [tmp_path / f"{stem}.wav" for stem in ("+4412", "'-a", "'em", " b", "1", "1.0")]
+    out, labels = Output(tmp_path / "t.csv"), ["-1", "+1"] * 3
+    columns = {"dialogue_id": list(names_of(files).values()), "audio": [path_from(out, str(file)) for file in files]}
+    out.path.write_bytes(table_bytes({"Turns": pa.table(columns | {"speaker": ["@bob"] * 6, "label": labels})}, ".csv"))
+    rows = [(u.audio_path, u.speaker, u.label) for u in load_corpus(out.path, "csv")]
+    assert rows == [(str(file), "@bob", label) for file, label in zip(files, labels, strict=True)]
 
 
 def test_json_lines_read_like_their_csv(tmp_path, clean):

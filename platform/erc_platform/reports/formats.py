@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from erc_platform.corpora.tables.formula_guard import add_guard
 from erc_platform.reports.summary import Summary
 from erc_platform.results import Table
 
@@ -24,7 +25,8 @@ LATEX = {
     "[": "{[}",
     "*": "{*}",
 }
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+OTHER_DELIMITERS = re.compile(r"[;\t]")
+"""A spreadsheet may also split a line at these, and would then run the formula in `a;=1+1`."""
 
 
 def markdown_text(text: str) -> str:
@@ -84,14 +86,21 @@ def as_latex(summary: Summary) -> str:
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS):
-        return f"'{value}"
+    if isinstance(value, str):
+        return add_guard(value)
     return round(value, 4) if isinstance(value, float) else value
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """A cell that a spreadsheet would take for a formula gets an apostrophe before it."""
-    csv.writer(text := io.StringIO()).writerows(map(_cell, row) for row in rows)
+    """Writes rows as CSV. A cell that a spreadsheet would take for a formula gets an apostrophe before it."""
+    text = io.StringIO()
+    plain_writer = csv.writer(text)
+    quoting_writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    for row in rows:
+        cells = [_cell(value) for value in row]
+        needs_quotes = any(isinstance(cell, str) and OTHER_DELIMITERS.search(cell) for cell in cells)
+        writer = quoting_writer if needs_quotes else plain_writer
+        writer.writerow(cells)
     return text.getvalue()
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
+from erc_platform.corpora.tables.formula_guard import escape_guard
 from erc_platform.errors import UserError
 from erc_platform.io.records import parquet_bytes
 from erc_platform.reports.formats import csv_text
@@ -37,7 +38,7 @@ def _workbook(sheets: Mapping[str, pa.Table]) -> bytes:
         for title, table in sheets.items():
             sheet = book.add_worksheet(title)
             for column, name in enumerate(table.column_names):
-                cells = table[column].to_pylist()
+                cells = [escape_guard(cell) if isinstance(cell, str) else cell for cell in table[column].to_pylist()]
                 widest = max(len(cell) for cell in (name, *cells) if isinstance(cell, str))
                 if len(cells) > SHEET_ROWS or widest > CELL_CHARACTERS:
                     raise UserError("The table has more rows, or a longer text, than Excel allows. Write a .csv file.")

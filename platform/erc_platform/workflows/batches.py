@@ -12,6 +12,7 @@ from pathlib import Path
 
 from erc_platform import progress
 from erc_platform.corpora.searching import entries
+from erc_platform.corpora.spelling import folded
 from erc_platform.errors import UserError
 from erc_platform.io.digests import digest
 from erc_platform.io.locations import Location, is_uri
@@ -66,11 +67,11 @@ def files_in(
 
 
 def names_of(paths: Sequence[Location]) -> dict[Location, str]:
-    """Each file's stem, or as much more of its path as tells it from the others in any letter case."""
+    """Each file's stem, or as much more of its path as tells it from the others when a table is read back."""
     forms = [[p.stem, f"{p.absolute().parent.name}-{p.stem}", p.name, f"{p.stem}-{digest(str(p))[:8]}"] for p in paths]
-    counts = Counter(form.casefold() for own in forms for form in set(own))
+    counts = Counter(folded(form) for own in forms for form in set(own))
     return {
-        path: next((form for form in own if counts[form.casefold()] == 1), own[-1])
+        path: next((form for form in own if counts[folded(form)] == 1), own[-1])
         for path, own in zip(paths, forms, strict=True)
     }
 
@@ -113,4 +114,8 @@ def write_each(out: Output, contents: Mapping[str, str], several: bool) -> Outpu
 
 def path_from(out: Output, file: str) -> str:
     """How something that is written at `out` names the file."""
-    return file if out.uri or is_uri(file) else os.path.relpath(Path(file).resolve(), out.path.resolve().parent)
+    if out.uri or is_uri(file):
+        return file
+    relative = os.path.relpath(Path(file).resolve(), out.path.resolve().parent)
+    # The table reader strips a cell's outer spaces.
+    return f"./{relative}" if relative[0].isspace() else relative

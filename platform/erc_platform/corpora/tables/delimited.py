@@ -6,6 +6,7 @@ import csv
 import io
 import re
 
+from erc_platform.corpora.tables.formula_guard import without_guards
 from erc_platform.corpora.tables.grid import HEADER_SEARCH_ROWS, Grid, Header, stripped
 from erc_platform.corpora.text_file import read_text
 from erc_platform.errors import UserError
@@ -28,7 +29,8 @@ def read_delimited(header: Header, encoding: str | None) -> Grid:
     header.find([titles])
     rows = _rows(header, lines[above + 1 :], above + 1, delimiter, titles)
     _check_widths(header, titles, rows, ends_its_line=not lines[-1].strip())
-    return Grid(above + 1, titles, rows, text.remarks)
+    unguarded = [(line, without_guards(cells)) for line, cells in rows]
+    return Grid(above + 1, without_guards(titles), unguarded, text.remarks)
 
 
 def _rows(header: Header, lines: list[str], above: int, delimiter: str, titles: list[str]) -> Rows:

@@ -6,7 +6,8 @@ import io
 from datetime import timedelta
 from typing import Any
 
-from erc_platform.corpora.tables.grid import HEADER_SEARCH_ROWS, Grid, Header, stripped
+from erc_platform.corpora.tables.formula_guard import without_guards
+from erc_platform.corpora.tables.grid import HEADER_SEARCH_ROWS, Grid, Header
 from erc_platform.corpora.text_file import plain, read_bytes
 from erc_platform.errors import UserError
 
@@ -40,7 +41,8 @@ def read_workbook(header: Header, encoding: str | None) -> Grid:
 
 
 def _cells(sheet: Any, most_rows: int | None = None) -> list[list[str]]:
-    return [stripped(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most_rows)]
+    """Returns the rows as text. A CSV file that a spreadsheet saved as a workbook still has its formula guards."""
+    return [without_guards(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most_rows)]
 
 
 def _text(value: object) -> str:
