@@ -78,6 +78,39 @@ def test_classes_stay_classes(columns, options, labels):
 
 
 @pytest.mark.parametrize(
+    ("usual", "others"),
+    [
+        ("1", ["+1", "01", "1.0", "+01,00", "\uff11"]),
+        ("+1", ["1"]),
+        ("-1", ["\u22121", "\u20131", "-01.0"]),
+        ("0", ["-0", "+0", "00"]),
+        ("0.5", [".5", "0,50", "5e-1"]),
+        ("10", ["1e1", "010"]),
+    ],
+)
+def test_spellings_of_one_number_are_one_class(usual, others):
+    manifest = load_corpus(table(label=["2", *others, usual, usual]), task="classes")
+    assert set(manifest.labels) == {usual, "2"}
+    assert [u.label for u in manifest] == ["2", *[usual] * (len(others) + 2)]
+    assert any(f"{others[0]} as {usual}" in remark for remark in manifest.remarks)
+
+
+def test_numbers_match_by_value_in_listed_labels_and_in_several_labels():
+    listed = load_corpus(table(label=["+1", "\u22121", "01"]), labels=["-1", "1"])
+    assert [u.label for u in listed] == ["1", "-1", "1"]
+    several = load_corpus(table(label=["1;2", "01", "2.0;1"]), task="multilabel")
+    assert encoded(several).tolist() == [[1, 1], [1, 0], [1, 1]]
+    columns = load_corpus(table(a=["+1", "0"], b=["00", "1"]), column={"label": "a,b"})
+    assert [u.label for u in columns] == ["a", "b"]
+
+
+def test_numbers_keep_their_spelling_and_order_and_listed_codes_stay_apart():
+    assert load_corpus(table(label=["0", "+1", "-1", "08"])).labels == ("+1", "-1", "0", "08")
+    codes = load_corpus(table(label=["1.10", "1.1"]), labels=["1.1", "1.10"])
+    assert [u.label for u in codes] == ["1.10", "1.1"]
+
+
+@pytest.mark.parametrize(
     ("columns", "options", "cause"),
     [
         ({"label": ["2,5", "3", "1,4"]}, {}, "may be a decimal number, or the numbers of two labels"),
