@@ -69,23 +69,29 @@ class Ridge(nn.Module):
         The penalty is chosen by how closely dev's outputs follow its targets, at their best scale. On a few dozen
         rows that is far steadier than a count of right answers.
         """
-        rows, targets = self._weighted_rows([*train, *dev], objective)
+        rows, targets, weights = self._least_squares([*train, *dev], objective)
         count = labelled_rows(train)
-        solver = _Solver(rows, targets)
+        solver = _Solver(rows, targets, weights)
         solve = cache(lambda penalty: solver.solve(count, penalty))
 
         def agreement(place: int) -> float:
-            outputs = F.linear(rows[count:], solve(PENALTIES[place]))
-            return float(((outputs * targets[count:]).sum() / outputs.norm()).nan_to_num(-math.inf))
+            roots = weights[count:].sqrt()
+            outputs = F.linear(rows[count:], solve(PENALTIES[place])) * roots
+            return float(((outputs * targets[count:] * roots).sum() / outputs.norm()).nan_to_num(-math.inf))
 
         penalty = self.config.penalty or PENALTIES[_climb(agreement, FIRST_TRIED, len(PENALTIES))]
         self.penalty.fill_(penalty)
         self.without_dev.copy_(solve(penalty))
         self.weight.copy_(solver.solve(len(rows), penalty) if self.config.refit else self.without_dev)
-        return float((F.linear(rows[:count], self.without_dev) - targets[:count]).square().mean())
+        errors = F.linear(rows[:count], self.without_dev) - targets[:count]
+        return float((errors.square() * weights[:count]).mean() / weights[:count].mean())
 
-    def _weighted_rows(self, dialogues: Sequence[Batch], objective: Objective) -> tuple[Tensor, Tensor]:
-        """[N, D] and [N, C], each row times the root of its weight."""
+    def _least_squares(self, dialogues: Sequence[Batch], objective: Objective) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the rows [N, D], their targets [N, C], and what each row weighs for each target [N, C].
+
+        With one class to a row, all targets share the row's weight. Its root is then multiplied into the row and its
+        targets instead, so that one factorisation serves them all.
+        """
         classes, size = self.weight.shape
         rows = self.weight.new_empty(labelled_rows(dialogues), size)
         labels, done = [], 0
@@ -95,33 +101,59 @@ class Ridge(nn.Module):
             done += len(labels[-1])
         wanted = torch.cat(labels)
         if objective.task == "continuous":
-            return rows, objective.standardised(wanted).nan_to_num()
+            return rows, objective.standardised(wanted).nan_to_num(), (~wanted.isnan()).float()
         if objective.task == "multilabel":
-            return rows, LOGIT * (wanted - 0.5)
+            weights = torch.where(wanted == 1, objective.weights, 1)
+            return rows, LOGIT * weights**MARGIN_POWER * (wanted - 0.5), weights
         roots = objective.weights[wanted, None].sqrt()
         margins = LOGIT * objective.weights[wanted, None] ** MARGIN_POWER
-        return rows.mul_(roots), margins * (F.one_hot(wanted, classes) - 1 / classes) * roots
+        targets = margins * (F.one_hot(wanted, classes) - 1 / classes) * roots
+        return rows.mul_(roots), targets, torch.ones_like(targets)
 
 
 class _Solver:
     """Solves for any number of leading rows, in the space of the rows or of the inputs, whichever is smaller."""
 
-    def __init__(self, rows: Tensor, targets: Tensor) -> None:
+    def __init__(self, rows: Tensor, targets: Tensor, weights: Tensor) -> None:
         self.rows, self.targets, self.by_rows = rows, targets, len(rows) <= rows.shape[1]
+        self.weights = weights
+        """[N, C]. A row that lacks a target weighs 0 for it."""
         self.products, self.counted = _gram(rows) if self.by_rows else rows.new_zeros(()), 0
 
     def solve(self, count: int, penalty: float) -> Tensor:
         """[C, D], or NaN if the penalty is too small for the precision. `count` never falls from call to call."""
-        rows, targets = self.rows[:count], self.targets[:count]
         if not self.by_rows:
-            for block in rows[self.counted :].split(4 * BLOCK) if count > self.counted else ():
+            for block in self.rows[self.counted : count].split(4 * BLOCK) if count > self.counted else ():
                 self.products = self.products + _gram(block.T.contiguous())
             self.counted = count
-        system = (self.products[:count, :count] if self.by_rows else self.products).clone()
-        system.diagonal().add_(penalty)
-        factor, failed = torch.linalg.cholesky_ex(system)
-        solution = torch.cholesky_solve(targets if self.by_rows else rows.T @ targets, factor).T
-        return (solution @ rows if self.by_rows else solution) * (math.nan if failed else 1)
+        solve_group = self._solve_by_rows if self.by_rows else self._solve_by_inputs
+        solution = self.rows.new_empty(self.targets.shape[1], self.rows.shape[1])
+        # Targets that weigh the rows alike share one factorisation.
+        distinct_weights, groups = self.weights[:count].T.unique(dim=0, return_inverse=True)
+        for group, weights in enumerate(distinct_weights):
+            members = groups == group
+            solution[members] = solve_group(self.rows[:count], self.targets[:count, members], weights, penalty)
+        return solution
+
+    def _solve_by_rows(self, rows: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> Tensor:
+        roots = weights.sqrt()[:, None]
+        system = (self.products[: len(rows), : len(rows)] * roots).mul_(roots.T)
+        return (roots * _solve_penalised(system, roots * targets, penalty)).T @ rows
+
+    def _solve_by_inputs(self, rows: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> Tensor:
+        system = self.products.clone()
+        # The products count every row once, so only the rows with another weight are read again.
+        for places in (weights != 1).nonzero()[:, 0].split(BLOCK):
+            block = rows[places]
+            system.addmm_(block.T, block * (weights[places, None] - 1))
+        return _solve_penalised(system, rows.T @ (weights[:, None] * targets), penalty).T
+
+
+def _solve_penalised(system: Tensor, right_side: Tensor, penalty: float) -> Tensor:
+    """Adds the penalty to the system's diagonal, in place, and solves it. Returns NaN if that fails."""
+    system.diagonal().add_(penalty)
+    factor, failed = torch.linalg.cholesky_ex(system)
+    return torch.cholesky_solve(right_side, factor) * (math.nan if failed else 1)
 
 
 def _gram(rows: Tensor) -> Tensor:
