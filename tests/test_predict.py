@@ -160,6 +160,16 @@ def test_subtitles_cut_a_recording_as_a_table_of_times_does(predictor, recording
     assert np.abs(cut - unheard).max() > 1e-3
 
 
+def test_silence_is_masked_beside_text_and_only_a_row_with_neither_has_no_label(predictor, tmp_path):
+    silence, tone = (tiny.write_tone(tmp_path / f"{level}.wav", 300, 0.3, level) for level in (0, 0.3))
+    rows = pd.DataFrame({"dialogue_id": list("abcde"), "text": ["well", "well", "", "", ""], "speaker": "Ann"})
+    rows["audio"] = [silence, None, tone, silence, None]
+    found = predictor.predict(rows).to_pandas()
+    assert found.predicted.notna().tolist() == [True, True, True, False, False]
+    assert "spectrogram: silence" in found.missing[0] and np.isnan(shares(found)[3:]).all()
+    np.testing.assert_allclose(shares(found)[0], shares(found)[1], atol=1e-6)
+
+
 def test_a_dialogue_of_2000_turns(predictor, tmp_path):
     rows = [["long", "ABC"[n % 3], tiny.WORDS[n % 7]] for n in range(2000)]
     source = write_table(tmp_path / "in.csv", ["dialogue_id", "speaker", "text"], rows)

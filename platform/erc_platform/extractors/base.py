@@ -96,6 +96,8 @@ class Extractor(BaseModel):
     """For a later setting that `settled` fills in: the value that gives the rows from before it was added."""
     reads: ClassVar[tuple[str, ...]] = ()
     """The fields of `Turn` that it takes from the manifest."""
+    masks_silence: ClassVar[bool] = False
+    """Whether it marks digital silence as `absent` by itself. If not, prediction checks the sound for it."""
     upstream_kinds: ClassVar[tuple[str, ...]] = ()
     """The kinds that its `input` field may name."""
     pretrained: ClassVar[tuple[str, ...]] = ("model",)

@@ -8,9 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from erc_platform.io.media import SAMPLE_RATE, Segment, read_audio
+from erc_platform.io.media import SAMPLE_RATE, Absent, Segment, read_audio
 
 MAX_WINDOWS = 20
+SILENCE = "silence"
+"""The reason of a row whose sound is masked because there is nothing to hear."""
+SILENT_RANGE = 32 / 2**15
+"""From the lowest sample to the highest. A peak of -66 dBFS allows for dither, and for telephone codecs' silence."""
 S = TypeVar("S", bound=Any)
 
 
@@ -27,10 +31,18 @@ def cut_at(limit: float, unit: str) -> str:
     return f"cut at {limit:g} {unit}"
 
 
+def is_silent(samples: np.ndarray) -> bool:
+    """Tells whether the samples are digital silence, around zero or any other constant."""
+    return bool(np.ptp(samples) <= SILENT_RANGE)
+
+
 def sound_windows(segment: Segment, seconds: float, most: int) -> tuple[list[np.ndarray], str | None]:
-    """And the reason, if it was cut."""
+    """Reads the sound as windows, with the reason if it was cut. Raises `Absent` for digital silence."""
     size = max(round(seconds * SAMPLE_RATE), 1)
-    windows, cut = in_windows(read_audio(segment, (size * most + 1) / SAMPLE_RATE), size, most)
+    samples = read_audio(segment, (size * most + 1) / SAMPLE_RATE)
+    if is_silent(samples):
+        raise Absent(SILENCE)
+    windows, cut = in_windows(samples, size, most)
     return windows, cut_at(seconds * most, "s") if cut else None
 
 

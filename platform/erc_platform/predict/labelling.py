@@ -25,7 +25,7 @@ class Labelling:
         return Predictor.load(self.run, device, self.allow_changed_plugins, self.average)
 
     def start(self, device: str, threads: int) -> Callable[[Manifest], pa.Table]:
-        return partial(self.predictor(device).predict, gallery=self.gallery, vectors=self.vectors)
+        return partial(self.predictor(device).predict_quietly, gallery=self.gallery, vectors=self.vectors)
 
     def for_nodes(self) -> tuple[Labelling, dict[str, str]]:
         """With absolute paths, and those paths, which every node must see."""

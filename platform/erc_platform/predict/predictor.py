@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from erc_models.config import MODALITIES
 from erc_platform import progress
@@ -27,7 +28,9 @@ from erc_platform.io.media import isolating
 from erc_platform.predict.inputs import Reading, Untranscribed, read_input, require_named_files
 from erc_platform.predict.run_features import Extracted, RunFeatures
 from erc_platform.process_state import restoring
-from erc_platform.runs.calibration import averaged, prediction_columns
+from erc_platform.reports.caveats import CENTRING, describe_unlabelled
+from erc_platform.runs.averaging import averaged
+from erc_platform.runs.calibration import prediction_columns
 from erc_platform.runs.opening import open_result
 from erc_platform.runs.run import Run
 from erc_platform.runs.sweep import all_runs, best_run
@@ -137,7 +140,6 @@ class Predictor:
         models = (m for run in self.runs for name in run.record["features"] for m in run.pretrained(name).values())
         return sum({model.digest: model.size for model in models}.values())
 
-    @restoring()
     def predict(
         self,
         source: Any,
@@ -156,12 +158,34 @@ class Predictor:
 
         Returns:
             A row for each utterance, with `predicted`, each `p_<label>`, and the inputs that were `missing` or `cut`.
-            Continuous targets have `predicted_<target>` in place of the probabilities.
+            Continuous targets have `predicted_<target>` in place of the probabilities. A row whose inputs are all
+            missing or silent has nulls for these, and a logged warning counts such rows.
 
         Raises:
             UserError: If the input cannot be read, or has nothing that the run reads.
         """
         manifest = source if isinstance(source, Manifest) else self.read(source)
+        table = self.predict_quietly(manifest, gallery, advance, vectors)
+        self.note_caveats(table)
+        return table
+
+    def note_caveats(self, table: pa.Table) -> None:
+        """Tells the user how many of these predictions have no label, and whether they depend on each other."""
+        unlabelled = table["predicted"].null_count
+        if unlabelled:
+            progress.note(describe_unlabelled(unlabelled, len(table)))
+        if self.run.recipe.train.centre_speakers:
+            progress.note(CENTRING)
+
+    @restoring()
+    def predict_quietly(
+        self,
+        manifest: Manifest,
+        gallery: Path | str | None = None,
+        advance: Callable[[int], None] = lambda rows: None,
+        vectors: Mapping[str, Path | str] | None = None,
+    ) -> pa.Table:
+        """Does the work of `predict`, for a caller that has several inputs and notes the caveats once."""
         media, centred = self.reads(MEDIA), self.run.recipe.train.centre_speakers
         if centred:
             require_speakers(manifest, manifest.source)
@@ -180,14 +204,16 @@ class Predictor:
 
         with isolating(self.run.recipe.compute.stall_seconds):
             if centred:  # A speaker's mean needs all that speaker's rows first.
-                return self._label([_centred(list(chain(*by_shard))) for by_shard in zip(*extracted(), strict=True)])
+                by_run = [list(chain(*by_shard)) for by_shard in zip(*extracted(), strict=True)]
+                return self._label([_centred(dialogues, manifest.source) for dialogues in by_run])
             return pa.concat_tables(list(map(self._label, extracted())))
 
     def predict_each(self, manifests: Sequence[Manifest]) -> list[pa.Table]:
         """What `predict` gives for each of some inputs with the same columns, from batches that they share."""
         if self.run.recipe.train.centre_speakers or len(manifests) < 2:  # A speaker's mean is of one input alone.
-            return list(map(self.predict, manifests))
-        table = self.predict(replace(manifests[0], dialogues=tuple(d for each in manifests for d in each.dialogues)))
+            return list(map(self.predict_quietly, manifests))
+        dialogues = tuple(dialogue for manifest in manifests for dialogue in manifest.dialogues)
+        table = self.predict_quietly(replace(manifests[0], dialogues=dialogues))
         ends = accumulate((sum(map(len, each.dialogues)) for each in manifests), initial=0)
         return [table[start:end] for start, end in pairwise(ends)]
 
@@ -212,13 +238,18 @@ class Predictor:
         columns = prediction_columns(
             self.run.targets, *averaged(self.run.targets, np.stack(values), np.stack(predicted))
         )
+        # With no input, a model still gives an output, which says nothing about the row.
+        has_input = np.any([np.concatenate([d.has_input() for d in dialogues]) for dialogues in by_run], axis=0)
+        columns = {name: pc.if_else(has_input, column, None) for name, column in columns.items()}
         for title in ("missing", "cut"):
             columns[title] = pa.array([notes[title] for each in by_run[0] for notes in each.notes], pa.string())
         table = pa.Table.from_pylist([asdict(u) for each in by_run[0] for u in each.dialogue], ABOUT)
         return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
 
 
-def _centred(extracted: Sequence[Extracted]) -> list[Extracted]:
+def _centred(extracted: Sequence[Extracted], source: str) -> list[Extracted]:
+    """Subtracts each speaker's mean. A row with no input does not count towards the rows that a mean needs."""
+    require_speakers((u for turns in extracted for u in compress(turns.dialogue, turns.has_input())), source)
     centres = {n: Centres.of((each.dialogue, each.arrays[n]) for each in extracted) for n in extracted[0].arrays}
     return [
         each._replace(arrays={name: centres[name].apply(each.dialogue, own) for name, own in each.arrays.items()})

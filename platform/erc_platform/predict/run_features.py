@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from erc_models.config import MODALITIES
 from erc_platform.corpora.dialogues import Dialogue
 from erc_platform.corpora.manifest import MEDIA, Manifest
@@ -15,6 +17,7 @@ from erc_platform.extractors.inference.runtime import roughest_precision
 from erc_platform.features.extraction import LoadedExtractor
 from erc_platform.features.graph import FeatureGraph
 from erc_platform.features.tables import to_table
+from erc_platform.predict.silence import mask_silence
 from erc_platform.predict.speakers import ComputeRows, choose_speakers
 from erc_platform.runs.run import Run
 from erc_platform.training.data import padded
@@ -26,6 +29,10 @@ class Extracted(NamedTuple):
     arrays: Mapping[str, Padded]
     notes: Sequence[Mapping[str, str]]
     """For each turn, the inputs that are "missing" and those that were "cut"."""
+
+    def has_input(self) -> np.ndarray:
+        """Returns [turns], false for a turn whose inputs are all masked."""
+        return np.any([mask.any(axis=1) for _, mask in self.arrays.values()], axis=0)
 
 
 class RunFeatures:
@@ -69,7 +76,7 @@ class RunFeatures:
                 computed[self._keys[name]] = [[source] * len(dialogue) for dialogue in dialogues]
             elif self._keys[name] not in computed:
                 upstream = computed[self._keys[extractor.upstream]] if extractor.upstream else ()
-                computed[self._keys[name]] = source(dialogues, upstream)
+                computed[self._keys[name]] = mask_silence(extractor, dialogues, source(dialogues, upstream))
         found = []
         for index, dialogue in enumerate(dialogues):
             own = {name: computed[self._keys[name]][index] for name in self._shapes}

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from erc_platform.corpora.targets import Targets
+from erc_platform.reports.caveats import CENTRING, NO_LABEL, describe_unlabelled
 from erc_platform.reports.page import render
+from erc_platform.reports.speakers import format_figure, label_figures
 from erc_platform.reports.systems import System
 from erc_platform.runs.calibration import value_columns
 from erc_platform.runs.metrics import TITLES
@@ -48,6 +50,8 @@ def clock(seconds: float) -> str:
 
 def said(row: Mapping[str, Any], targets: Targets) -> str:
     """A row's prediction in words."""
+    if row["predicted"] is None:
+        return NO_LABEL
     if targets.task == "continuous":
         return ", ".join(f"{name} {row[f'predicted_{name}']:.2f}" for name in targets.names)
     shares = {name: row[f"p_{name}"] for name in targets.names if name in targets.names_in(row["predicted"])}
@@ -55,34 +59,47 @@ def said(row: Mapping[str, Any], targets: Targets) -> str:
 
 
 def credits(runs: Sequence[Run], transcribed_by: str | None) -> str:
-    """The models, and the score that the run was measured at."""
+    """Names the models and the score that the run was measured at, and says if it centres by speaker."""
     run = runs[0]
     split = "test" if all(run.metric in each.metrics.get("test", ()) for each in runs) else "dev"
     score = 100 * mean(each.metrics[split][run.metric] for each in runs)
     whose = "its" if len(runs) == 1 else f"its {len(runs)} averaged runs' mean"
-    return (
+    sentences = [
         f"Model-labelled by {run.name} ({System(run.name, runs).models()}). It was trained on {run.record['corpus']}, "
         f"where {whose} {TITLES[run.metric]} on {split} is {score:.1f}. Expect less on other recordings."
-        + (f" Words and speakers are model-transcribed, by {transcribed_by} and Resemblyzer." if transcribed_by else "")
-    )
+    ]
+    if transcribed_by:
+        sentences.append(f"Words and speakers are model-transcribed, by {transcribed_by} and Resemblyzer.")
+    if run.recipe.train.centre_speakers:
+        sentences.append(CENTRING)
+    return " ".join(sentences)
+
+
+def _unlabelled_note(rows: Rows) -> str:
+    count = sum(row["predicted"] is None for row in rows)
+    return describe_unlabelled(count, len(rows)) if count else ""
 
 
 def as_timeline(
     rows: Rows, targets: Targets, title: str, footer: str, recordings: Mapping[str, str], index: str | None = None
 ) -> str:
     """`recordings` has, by dialogue, a link to the file that its times are in. An empty one is still to be given."""
-    marked = groupby(zip(rows, _marks(rows, targets), strict=True), lambda pair: pair[0]["dialogue_id"])
+    bars = iter(_marks([row for row in rows if row["predicted"] is not None], targets))
+    marks = [[] if row["predicted"] is None else next(bars) for row in rows]
+    marked = groupby(zip(rows, marks, strict=True), lambda pair: pair[0]["dialogue_id"])
     data = {
         "labels": [{"name": name, "colour": colour} for name, colour in colours(targets.names).items()],
         "continuous": targets.task == "continuous",
         "unsure": UNSURE,
         "dialogues": [_dialogue(name, list(pairs), targets, recordings.get(name)) for name, pairs in marked],
     }
-    return render("timeline.html", title=title, footer=footer, index=index, data=data)
+    return render("timeline.html", title=title, footer=footer, index=index, data=data, note=_unlabelled_note(rows))
 
 
 def _marks(rows: Rows, targets: Targets) -> list[list[tuple[int, float, float]]]:
     """For each row's bars: the label's place, the height from 0 to 1, and the value. The tallest comes first."""
+    if not rows:
+        return []
     values = np.array([[row[name] for name in value_columns(targets)] for row in rows])
     if targets.task == "continuous":
         heights = 0.1 + 0.9 * (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-12)
@@ -109,6 +126,7 @@ def _dialogue(name: str, pairs: Sequence[tuple[Any, list]], targets: Targets, re
             "end": row["end"] if timed else place + 1,
             **{key: row[key] for key in ("speaker", "text", "label", "missing", "cut")},
             "said": said(row, targets),
+            "labelled": row["predicted"] is not None,
             "marks": marks,
         }
         for place, (row, marks) in enumerate(pairs)
@@ -122,16 +140,17 @@ def as_index(
     """A batch's inputs, by name, each with a link to its timeline."""
     inputs = []
     for name, own in rows.items():
-        if targets.task == "continuous":
-            cells = [f"{mean(row[column] for row in own):.2f}" for column in value_columns(targets)]
-            counts: Counter[str] = Counter()
-        else:
-            counts = Counter(label for row in own for label in targets.names_in(row["predicted"]))
-            cells = [f"{counts[label] / len(own):.0%}" for label in targets.names]
+        cells = [format_figure(figure, targets) for figure in label_figures(own, targets)]
+        counts: Counter[str] = Counter()
+        if targets.task != "continuous":
+            counts.update(label for row in own for label in targets.names_in(row["predicted"]))
         end, speakers = max(row["end"] or 0 for row in own), len({row["speaker"] for row in own})
         about = [clock(end) if end else "-", speakers, len(own)]
-        inputs.append({"name": name, "link": links[name], "cells": [*about, *cells], "counts": counts})
+        unlabelled = sum(row["predicted"] is None for row in own)
+        inputs.append(
+            {"name": name, "link": links[name], "cells": [*about, *cells], "counts": counts, "unlabelled": unlabelled}
+        )
     title = f"Emotions in {len(inputs)} input{'s' * (len(inputs) > 1)}"
-    return render(
-        "index.html", title=title, inputs=inputs, colours=colours(targets.names), failures=failures, footer=footer
-    )
+    note = _unlabelled_note([row for input_rows in rows.values() for row in input_rows])
+    legend = colours(targets.names)
+    return render("index.html", title=title, inputs=inputs, colours=legend, failures=failures, footer=footer, note=note)

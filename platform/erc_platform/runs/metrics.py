@@ -1,6 +1,7 @@
 """Scores of predictions, as fractions. Each is a function of sums over rows, so that resampling it is cheap.
 
-Labels come as `Targets.encode` gives them. Rows with no label are left out.
+Labels come as `Targets.encode` gives them. Rows with no label are left out. A labelled row with no prediction stays in,
+and earns nothing.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from erc_platform.corpora.targets import Targets, is_labelled
 from erc_platform.results import Table
 
 DEFAULT = "weighted_f1"
+UNPREDICTED = "rows_without_prediction"
+"""The key under which scores count their labelled rows that have no prediction, if there are any."""
 TITLES = {
     "weighted_f1": "weighted F1",
     "macro_f1": "macro F1",
@@ -51,15 +54,33 @@ def metrics_of(targets: Targets) -> list[str]:
 def tallies(truth: np.ndarray, predicted: np.ndarray, targets: Targets) -> np.ndarray:
     """[rows, kinds, targets]: what each row adds to the sums that `measure` reads."""
     if targets.task == "continuous":
-        known = ~np.isnan(truth)
-        true, found = np.where(known, truth, 0), np.where(known, predicted, 0).astype(np.float64)
-        return np.stack([known, true, found, true**2, found**2, true * found, abs(true - found)], axis=1)
+        return _continuous_tallies(truth, predicted.astype(np.float64))
     known = is_labelled(truth)[:, None]
+    has_prediction = is_labelled(predicted)[:, None]
     if targets.task == "classes":
         truth, predicted = (numbers[:, None] == np.arange(len(targets)) for numbers in (truth, predicted))
     true, found = (truth == 1) & known, (predicted == 1) & known
-    exact = (true == found).all(axis=1, keepdims=True) & known
+    exact = (true == found).all(axis=1, keepdims=True) & known & has_prediction
     return np.stack(np.broadcast_arrays(known, true, found, true & found, exact), axis=1).astype(np.float64)
+
+
+def _continuous_tallies(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """A missing prediction counts as the mean of the others, which adds nothing to their covariance with the truth.
+
+    Its absolute error is at least their mean error, so that a label near that mean is no lucky hit.
+    """
+    known = ~np.isnan(truth)
+    is_missing = known & np.isnan(predicted)
+    is_scored = known & ~is_missing
+
+    def mean_of_scored(values: np.ndarray) -> np.ndarray:
+        return _ratio(np.where(is_scored, values, 0).sum(axis=0), is_scored.sum(axis=0))
+
+    true = np.where(known, truth, 0)
+    found = np.where(is_missing, mean_of_scored(predicted), np.where(known, predicted, 0))
+    error = abs(true - found)
+    error = np.where(is_missing, np.maximum(error, mean_of_scored(error)), error)
+    return np.stack([known, true, found, true**2, found**2, true * found, error], axis=1)
 
 
 def measure(metric: str, sums: np.ndarray, targets: Targets) -> np.ndarray:
@@ -97,11 +118,15 @@ def score(truth: np.ndarray, predicted: np.ndarray, targets: Targets) -> dict[st
     keys = {"f1": "f1", "recall": "recall"}
     if targets.task == "continuous":
         keys = {name: f"{name}_by_target" for name in ("ccc", "pearson", "mae")}
-    return {
+    scores = {
         **{metric: float(measure(metric, sums, targets)) for metric in metrics_of(targets)},
         **{key: dict(zip(targets.names, by_target(n, sums).tolist(), strict=True)) for n, key in keys.items()},
         "rows": rows,
     }
+    unpredicted = int((is_labelled(truth) & ~is_labelled(predicted)).sum())
+    if unpredicted:
+        scores[UNPREDICTED] = unpredicted
+    return scores
 
 
 def over_folds(scores: Sequence[Mapping[str, Any]], targets: Targets) -> dict[str, dict[str, float]]:
@@ -124,7 +149,11 @@ def scores_table(title: str, by_split: Mapping[str, Mapping[str, Any]], targets:
         for split, own in by_split.items()
         if own["rows"]
     ]
-    return Table(f"{title}, in percent", ["Split", "Rows", *map(heading, shown)], rows)
+    title = f"{title}, in percent"
+    unpredicted = sum(scores.get(UNPREDICTED, 0) for scores in by_split.values())
+    if unpredicted:
+        title += f", with no credit for the rows that have no prediction ({unpredicted:,})"
+    return Table(title, ["Split", "Rows", *map(heading, shown)], rows)
 
 
 def epoch_metric(epoch: Mapping[str, Any]) -> str:

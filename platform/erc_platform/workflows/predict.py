@@ -21,6 +21,7 @@ from erc_platform.predict.inputs import Reading, Untranscribed, inputs_in
 from erc_platform.predict.labelling import Labelling
 from erc_platform.recipe import Compute
 from erc_platform.reports import table_files
+from erc_platform.reports.caveats import NO_LABEL
 from erc_platform.reports.speakers import by_speaker, speakers_table
 from erc_platform.reports.timeline import said
 from erc_platform.results import Block, Result, Table
@@ -77,6 +78,7 @@ def predict(
     labelled = [Labelled(p, names[p], manifests[p], tables[p], heard_by.get(p)) for p in paths if p in tables]
     table = pa.concat_tables([each.in_batch() if several else each.table for each in labelled])
     note_incomplete_rows(table)
+    predictor.note_caveats(table)
     summary = by_speaker(table, predictor.run.targets)
     details: list[Block] = [] if outs else [_shown(table, predictor.run, predictor.title)]
     details += [speakers_table(summary, predictor.run.targets)] * (len(summary) <= SPEAKERS_SHOWN)
@@ -143,7 +145,7 @@ def _label(
             return tables
         for path, manifest in manifests.items():
             with failures.of(path):
-                tables[path] = predictor.predict(manifest, labelling.gallery, advance, labelling.vectors)
+                tables[path] = predictor.predict_quietly(manifest, labelling.gallery, advance, labelling.vectors)
     return tables
 
 
@@ -156,10 +158,14 @@ def note_incomplete_rows(table: pa.Table) -> None:
 
 def _shown(table: pa.Table, run: Run, title: str) -> Table:
     is_classes = run.targets.task == "classes"
-    rows = [
-        [row["dialogue_id"], row["speaker"], row["text"]]
-        + ([row["predicted"], f"{row['p_' + row['predicted']]:.2f}"] if is_classes else [said(row, run.targets)])
-        for row in table.to_pylist()
-    ]
+    rows = []
+    for row in table.to_pylist():
+        if not is_classes:
+            prediction = [said(row, run.targets)]
+        elif row["predicted"] is None:
+            prediction = [NO_LABEL, "-"]
+        else:
+            prediction = [row["predicted"], f"{row['p_' + row['predicted']]:.2f}"]
+        rows.append([row["dialogue_id"], row["speaker"], row["text"], *prediction])
     header = ["dialogue", "speaker", "text", *(["label", "probability"] if is_classes else ["predicted"])]
     return Table(f"Predicted by {title}", header, rows)

@@ -24,6 +24,7 @@ class ComParE(Extractor):
 
     version: ClassVar = 2
     reads: ClassVar = ("audio",)
+    masks_silence: ClassVar = True
     pretrained: ClassVar = ()
     uses_gpu: ClassVar = False
     uses_bf16: ClassVar = False

@@ -30,6 +30,7 @@ class Spectrogram(Extractor):
 
     version: ClassVar = 2
     reads: ClassVar = ("audio",)
+    masks_silence: ClassVar = True
     batch_sizes: ClassVar = (8, 256)
     gpu_item_bytes: ClassVar = 15e6
     shard_rows: ClassVar = 64

@@ -32,6 +32,7 @@ class Speech(Extractor):
     max_windows: PositiveInt = MAX_WINDOWS
 
     reads: ClassVar = ("audio",)
+    masks_silence: ClassVar = True
     batch_sizes: ClassVar = (8, 64)
     gpu_item_bytes: ClassVar = 15e6
     shard_rows: ClassVar = 128

@@ -44,7 +44,7 @@ function bar(label, left, width, bottom, height, unsure) {
 function binned(turns, marks, start, width, pixels) {
   const count = Math.max(Math.floor(pixels / BIN_PIXELS), 1), size = width / count;
   const bins = Array.from({ length: count }, () => ({ spoken: 0, sums: data.labels.map(() => 0) }));
-  for (const turn of turns) {
+  for (const turn of turns.filter((turn) => turn.labelled)) {
     const a = (turn.start - start) / size, b = (turn.end - start) / size, own = marks(turn);
     for (let place = Math.max(Math.floor(a), 0); place < Math.min(b, count); place++) {
       const overlap = Math.min(b, place + 1) - Math.max(a, place);
@@ -159,9 +159,11 @@ function drawShares() {
   const heading = ({ name, colour }) => element("th", { style: `border-bottom: 3px solid ${colour}` }, name);
   const rows = speakers.map((speaker) => {
     const turns = dialogue.turns.filter((turn) => turn.speaker === speaker);
+    const labelled = turns.filter((turn) => turn.labelled).length;
     return element("tr", {}, element("th", {}, nameOf(speaker)), element("td", {}, turns.length), ...data.labels.map(({ colour }, label) => {
-      const marks = turns.flatMap((turn) => turn.marks.filter((mark) => mark[0] === label)), share = marks.length / turns.length;
-      if (data.continuous) return element("td", {}, (marks.reduce((sum, mark) => sum + mark[2], 0) / turns.length).toFixed(2));
+      if (!labelled) return element("td", {}, "-");
+      const marks = turns.flatMap((turn) => turn.marks.filter((mark) => mark[0] === label)), share = marks.length / labelled;
+      if (data.continuous) return element("td", {}, (marks.reduce((sum, mark) => sum + mark[2], 0) / labelled).toFixed(2));
       return element("td", { style: `background: color-mix(in srgb, ${colour} ${60 * share}%, white)` }, `${Math.round(100 * share)}%`);
     }));
   });
