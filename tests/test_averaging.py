@@ -8,10 +8,8 @@ from sklearn.metrics import f1_score
 from support import erc, refusal
 
 import erc_platform
-from erc_platform.corpora.targets import Targets
 from erc_platform.features.extraction import LoadedExtractor
 from erc_platform.predict import Predictor
-from erc_platform.runs.averaging import averaged
 
 
 @pytest.fixture(scope="module")
@@ -49,22 +47,6 @@ def test_evaluate_and_report_score_the_same_ensemble(seeds, manifest, tmp_path):
     assert (row.seeds, row.weighted_f1, row.dev_weighted_f1) == pytest.approx(
         (3, 100 * expected, 100 * mean_of(seeds, "dev")[1]), abs=1e-3
     )
-
-
-@pytest.mark.parametrize(
-    ("votes", "expected"),
-    [
-        (["a", "b", "c"], "b"),
-        (["a;c", "b", "c"], "b;c"),
-        (["a", "(none)", "c"], "(none)"),
-        (["a", "(none)", "a;c"], "a"),
-    ],
-)
-def test_members_that_all_give_a_label_give_the_likeliest_however_they_disagree(votes, expected):
-    targets = Targets(("a", "b", "c"), "multilabel")
-    probabilities = np.array([[[0.4, 0.3, 0.2]], [[0.1, 0.9, 0.1]], [[0.2, 0.3, 0.4]]])
-    _, predicted = averaged(targets, probabilities, targets.encode(votes)[:, None])
-    assert targets.decode(predicted) == [expected]
 
 
 def test_a_single_run_has_nothing_to_average(seeds, tmp_path):

@@ -29,8 +29,7 @@ from erc_platform.predict.inputs import Reading, Untranscribed, read_input, requ
 from erc_platform.predict.run_features import Extracted, RunFeatures
 from erc_platform.process_state import restoring
 from erc_platform.reports.caveats import CENTRING, describe_unlabelled
-from erc_platform.runs.averaging import averaged
-from erc_platform.runs.calibration import prediction_columns
+from erc_platform.runs.calibration import averaged, prediction_columns
 from erc_platform.runs.opening import open_result
 from erc_platform.runs.run import Run
 from erc_platform.runs.sweep import all_runs, best_run
