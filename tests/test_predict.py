@@ -161,9 +161,10 @@ def test_subtitles_cut_a_recording_as_a_table_of_times_does(predictor, recording
 
 
 def test_silence_is_masked_beside_text_and_only_a_row_with_neither_has_no_label(predictor, tmp_path):
-    silence, tone = (tiny.write_tone(tmp_path / f"{level}.wav", 300, 0.3, level) for level in (0, 0.3))
+    silence, other_silence = (tiny.write_tone(tmp_path / f"{name}.wav", 300, 0.3, loudness=0) for name in "ad")
+    tone = tiny.write_tone(tmp_path / "c.wav", 300, 0.3)
     rows = pd.DataFrame({"dialogue_id": list("abcde"), "text": ["well", "well", "", "", ""], "speaker": "Ann"})
-    rows["audio"] = [silence, None, tone, silence, None]
+    rows["audio"] = [silence, None, tone, other_silence, None]
     found = predictor.predict(rows).to_pandas()
     assert found.predicted.notna().tolist() == [True, True, True, False, False]
     assert "spectrogram: silence" in found.missing[0] and np.isnan(shares(found)[3:]).all()

@@ -1,7 +1,7 @@
 import numpy as np
 import opensmile
 import pytest
-from running import values
+from running import load, values
 from scipy import signal
 
 from erc_platform.corpora.fake import write_clip
@@ -45,11 +45,15 @@ def test_compare_on_loud_centre_speech_agrees_too(ffmpeg, tmp_path):
 
 @pytest.mark.parametrize("seconds", [0.005, 0.04, 0.059, 0.061, 0.5])
 @pytest.mark.parametrize("level", [0, 0.1])
-def test_short_and_silent_sounds_give_finite_values(tmp_path, models, seconds, level):
+def test_short_sounds_give_finite_values_and_silent_ones_are_absent(tmp_path, models, seconds, level):
     write_clip(tmp_path / "clip.mp4", PICTURE, np.random.default_rng(0).normal(0, level, (2, 48_000)))
     turn = Turn(audio=Segment(str(tmp_path / "clip.mp4"), "", end=seconds))
     for extractor in (ComParE(), Spectrogram(model=str(models / "resnet"))):
-        assert np.isfinite(values(extractor, [turn])[0]).all()
+        (row,) = load(extractor)([[turn]])
+        if level:
+            assert np.isfinite(row.columns["values"]).all()
+        else:
+            assert (row.status, row.reason) == ("absent", "silence")
 
 
 def test_spectrogram_equals_scipys():

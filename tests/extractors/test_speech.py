@@ -66,12 +66,13 @@ def test_a_padded_batch_gives_each_sounds_own_statistics_of_the_chosen_layers(na
 
 
 @pytest.mark.parametrize("family", ["Whisper", "Wav2Vec2"])
-def test_a_click_and_silence_are_read_and_long_sound_in_windows(family, tmp_path):
+def test_a_click_is_read_silence_is_absent_and_long_sound_is_read_in_windows(family, tmp_path):
     model = str(tiny.write_speech_encoder(tmp_path, family))
     click, silence, long = (
         str(tiny.write_tone(tmp_path / f"{n}.wav", *tone)) for n, tone in enumerate([(400, 0.002), (0, 0.5), (400, 3)])
     )
-    assert np.isfinite(values(Speech(model=model), [Turn(audio=Segment(f, "")) for f in (click, silence)])).all()
+    heard, silent = load(Speech(model=model))([[Turn(audio=Segment(f, "")) for f in (click, silence)]])
+    assert np.isfinite(heard.columns["values"]).all() and (silent.status, silent.reason) == ("absent", "silence")
     (row,) = load(Speech(model=model, max_seconds=1, max_windows=2))([[Turn(audio=Segment(long, ""))]])
     parts = values(Speech(model=model), [Turn(audio=Segment(long, "", n, n + 1)) for n in (0, 1)])
     np.testing.assert_allclose(row.columns["values"], np.mean(parts, axis=0), atol=1e-4)
