@@ -1,10 +1,10 @@
-"""Scores with their uncertainty. Utterances of one dialogue are not independent, so dialogues are what is resampled."""
+"""A system's scores, with their uncertainty over the units that its protocol holds out."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,13 @@ import pyarrow.parquet as pq
 
 from erc_platform.corpora.targets import Targets, is_labelled
 from erc_platform.errors import UserError
+from erc_platform.reports.jackknife import Replicates, estimate_variance, widest, wilson_interval
+from erc_platform.reports.units import Units, dialogue_units, held_out_units
 from erc_platform.runs.calibration import averaged, value_columns
 from erc_platform.runs.metrics import measure, score, tallies
 from erc_platform.runs.run import Run
 
-RESAMPLES = 2000
-MIN_DIALOGUES = 20
-"""Resampling fewer gives intervals that are too narrow: two dialogues that agree would prove anything."""
-PERCENTILES = (2.5, 97.5)
-
-
-@lru_cache(4)
-def draws(items: int, stream: int) -> np.ndarray:
-    """[RESAMPLES, items]: how often each is drawn. The same arguments give the same draws, which pairs systems."""
-    return np.random.default_rng([stream, items]).multinomial(items, np.full(items, 1 / items), RESAMPLES)
+ROW_COLUMNS = ["dialogue_id", "utterance_id", "speaker", "text"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +32,8 @@ class Outcomes:
     """[seeds, rows, targets]: probabilities, or continuous values."""
     predicted: np.ndarray
     """[seeds, rows, ...], encoded as labels are."""
+    units: Units | None = None
+    """What the protocol holds out, or None if the run does not tell."""
 
     @classmethod
     def of(cls, seeds: Sequence[Sequence[Run]], split: str) -> Outcomes:
@@ -49,7 +44,7 @@ class Outcomes:
                 f"{seeds[0][0].folder} and {other.folder} have different {split} rows. Name each by itself."
             )
         values, predicted = np.concatenate([o.values for o in each]), np.concatenate([o.predicted for o in each])
-        return cls(first.targets, first.rows, values, predicted)
+        return cls(first.targets, first.rows, values, predicted, first.units)
 
     @classmethod
     def _read(cls, runs: Sequence[Run], split: str) -> Outcomes:
@@ -59,7 +54,7 @@ class Outcomes:
         rows, values, predicted = list[dict[str, Any]](), [], []
         for run in runs:
             try:
-                said = pq.read_table(run.folder / "utterances.parquet", filters=wanted).drop_columns("split")
+                said = pq.read_table(run.folder / "utterances.parquet", columns=ROW_COLUMNS, filters=wanted)
                 table = pq.read_table(run.folder / "predictions.parquet", filters=wanted)
                 own = said.append_column("label", table["label"]).to_pylist()
                 values.append(np.stack([table[name].to_numpy() for name in value_columns(targets)], axis=-1))
@@ -68,15 +63,12 @@ class Outcomes:
                 message = f"{run.output} has a damaged Parquet file. Copy the run again, or retrain it."
                 raise UserError(message) from error
             rows += [row | {"fold": run.fold} for row in own] if runs[1:] else own
-        return cls(targets, rows, np.concatenate(values)[None], np.concatenate(predicted)[None])
+        units = held_out_units(runs, split, rows)
+        return cls(targets, rows, np.concatenate(values)[None], np.concatenate(predicted)[None], units)
 
     def pairs_with(self, other: Outcomes) -> bool:
         keys = [[(row["dialogue_id"], row["utterance_id"], row["label"]) for row in o.rows] for o in (self, other)]
         return keys[0] == keys[1]
-
-    @property
-    def can_resample(self) -> bool:
-        return len({row["dialogue_id"] for row in self.rows if row["label"]}) >= MIN_DIALOGUES
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -114,37 +106,71 @@ class Outcomes:
         np.add.at(counts, (self.truth[labelled], self.predicted[:, labelled]), 1)
         return counts
 
-    def resampled(self, metric: str, stream: int = 1) -> np.ndarray:
-        """[RESAMPLES]: the mean score over a resample of the seeds, on a resample of the dialogues."""
+    def replicates(self, metric: str, units: Units) -> list[Replicates]:
+        """Scores each seed without each unit in turn, and then likewise without each dialogue and each row.
+
+        A few units may agree by chance, so an interval is never narrower than dialogues or rows would make it.
+        """
         labelled = is_labelled(self.truth)
-        names, dialogue = np.unique(np.array([row["dialogue_id"] for row in self.rows])[labelled], return_inverse=True)
-        picks, by_seed = draws(len(names), 0), []
+        groupings = [units.numbers]
+        for numbers in (dialogue_units(self.rows).numbers, np.arange(labelled.sum())):
+            if numbers.any() and not np.array_equal(numbers, groupings[-1]):  # A lone dialogue cannot be deleted.
+                groupings.append(numbers)
+        scores = []
+        changes: list[list[np.ndarray]] = [[] for _ in groupings]
         for predicted in self.predicted:
             by_row = tallies(self.truth[labelled], predicted[labelled], self.targets)
-            np.add.at(sums := np.zeros((len(names), *by_row.shape[1:])), dialogue, by_row)
-            by_seed.append(measure(metric, np.tensordot(picks, sums, axes=1), self.targets))
-        return np.average(np.stack(by_seed, axis=1), axis=1, weights=draws(len(by_seed), stream))
+            total = by_row.sum(axis=0)
+            scores.append(measure(metric, total, self.targets))
+            for numbers, by_seed in zip(groupings, changes, strict=True):
+                by_unit = np.zeros((numbers.max() + 1, *total.shape))
+                np.add.at(by_unit, numbers, by_row)
+                by_seed.append(measure(metric, total - by_unit, self.targets) - scores[-1])
+        return [
+            Replicates(np.array(scores), np.stack(by_seed), np.bincount(numbers))
+            for numbers, by_seed in zip(groupings, changes, strict=True)
+        ]
 
-    def interval(self, metric: str) -> tuple[float, float]:
-        low, high = np.percentile(self.resampled(metric), PERCENTILES)
-        return float(low), float(high)
+    def interval(self, metric: str) -> tuple[float, float] | None:
+        """Returns the 95% interval of the mean over seeds, or None if there are no units to resample."""
+        if self.units is None or len(self.units) < 2:
+            return None
+        groupings = self.replicates(metric, self.units)
+        variance = widest([estimate_variance(replicates) for replicates in groupings])
+        lowest = -1 if self.targets.task == "continuous" else 0  # A correlation may be negative.
+        width = 1 - lowest
+        share = (float(groupings[0].scores.mean()) - lowest) / width
+        low, high = wilson_interval(share, replace(variance, value=variance.value / width**2), len(self.units.numbers))
+        return lowest + width * low, lowest + width * high
 
 
 @dataclass(frozen=True)
 class Difference:
-    """In one metric, between two systems on the same resamples of the dialogues."""
+    """In one metric, between two systems on the same rows."""
 
     mean: float
     low: float
     high: float
     p: float
     """Two-sided."""
+    units: Units
+    """What was resampled."""
 
     @classmethod
-    def between(cls, system: Outcomes, reference: Outcomes, metric: str) -> Difference:
-        own, other = (np.mean([scores[metric] for scores in o.scores()]) for o in (system, reference))
-        # One system's seed 0 has nothing to do with the other's, so the seeds are drawn apart.
-        differences = (system.resampled(metric, 1) - reference.resampled(metric, 2)).round(12)
-        tail = min((differences <= 0).sum(), (differences >= 0).sum())
-        low, high = np.percentile(differences, PERCENTILES)
-        return cls(float(own - other), float(low), float(high), min(2 * float(tail + 1) / (RESAMPLES + 1), 1))
+    def between(cls, system: Outcomes, reference: Outcomes, metric: str) -> Difference | None:
+        """Tests the system's gain over the reference. Returns None if there are no units to resample.
+
+        If the two were trained under different protocols, the one with the fewer units counts.
+        """
+        known = [outcomes.units for outcomes in (system, reference) if outcomes.units is not None]
+        units = min(known, key=len, default=None)
+        if units is None or len(units) < 2:
+            return None
+        first, second = system.replicates(metric, units), reference.replicates(metric, units)
+        gain = float(first[0].scores.mean() - second[0].scores.mean())
+        variance = widest([estimate_variance(*pair) for pair in zip(first, second, strict=True)])
+        # Where every row shows the same gain there is no variance, yet a further row might differ.
+        variance = replace(variance, value=max(variance.value, (gain / len(units.numbers)) ** 2))
+        if not variance.value:
+            return cls(0, 0, 0, 1, units)
+        return cls(gain, gain - variance.margin(), gain + variance.margin(), variance.p_value(gain), units)

@@ -10,7 +10,7 @@ from statistics import mean, stdev
 from typing import Any
 
 from erc_platform.errors import UserError
-from erc_platform.reports.statistics import MIN_DIALOGUES, RESAMPLES, Difference, Outcomes
+from erc_platform.reports.statistics import Difference, Outcomes
 from erc_platform.reports.systems import System
 from erc_platform.results import Table
 from erc_platform.runs.metrics import TITLES, heading, main_metrics, metrics_of
@@ -60,8 +60,9 @@ def _measure(system: System, outcomes: Outcomes, reference: Outcomes, metric: st
             figures |= _spread(f"{name}_{key}", [each[key] for each in part])
     if metric not in figures:
         return figures
-    if outcomes.can_resample:
-        figures[f"{metric}_low"], figures[f"{metric}_high"] = (100 * bound for bound in outcomes.interval(metric))
+    if interval := outcomes.interval(metric):
+        figures[f"{metric}_low"], figures[f"{metric}_high"] = (100 * bound for bound in interval)
+        figures["resampled"] = str(outcomes.units)
     if system.averaged:
         figures[f"dev_{metric}"] = None if outcomes.folds else 100 * system.outcomes("dev").scores()[0][metric]
     elif all(metric in run.metrics["dev"] for run in system.runs):
@@ -71,16 +72,35 @@ def _measure(system: System, outcomes: Outcomes, reference: Outcomes, metric: st
     if by_fold := {fold: mean(each[metric] for each in own) for fold, own in parts.items()}:
         figures |= {"folds": len(by_fold), **_spread(f"fold_mean_{metric}", list(by_fold.values()))}
         figures |= {f"{metric}[fold {fold}]": 100 * value for fold, value in by_fold.items()}
-    if outcomes is not reference and outcomes.can_resample and outcomes.pairs_with(reference):
-        gap = Difference.between(outcomes, reference, metric)
+    is_paired = outcomes is not reference and outcomes.pairs_with(reference)
+    if is_paired and (gap := Difference.between(outcomes, reference, metric)):
         figures |= {"gain": 100 * gap.mean, "gain_low": 100 * gap.low, "gain_high": 100 * gap.high, "p": gap.p}
+        figures["gain_resampled"] = str(gap.units)
     return figures
+
+
+def _why_no_interval(name: str, outcomes: Outcomes, split: str) -> str | None:
+    if outcomes.units is None:
+        return (
+            f"{name} is an export that does not record which rows share a speaker, so it has no interval. "
+            "Report on the run that it came from, or export that run again."
+        )
+    if len(outcomes.units) < 2:
+        return (
+            f"The {split} split has only one of the {outcomes.units.name} that are held out, so there is no interval "
+            "or paired test. Cross-validate with --folds to get them."
+        )
+    return None
 
 
 def _setting(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value)) or "none"
     return NONE if value is ... else value if isinstance(value, str) else json.dumps(value)
+
+
+def _format_p(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _quote(paper: dict[str, Any]) -> dict[str, Any]:
@@ -127,11 +147,12 @@ class Summary:
             if self.split == "test" and paper not in (None, own)
         ]
         if any(r.system.averaged for r in self.measured):
-            notes.append("A system's seeds are averaged into one ensemble, so its interval resamples dialogues alone.")
+            notes.append("A system's seeds are averaged into one ensemble, so its interval does not cover new seeds.")
         if self.split == "dev":
             notes.append("Epochs and weights were chosen on dev, so these scores are optimistic.")
-        if any(r.outcomes and not r.outcomes.can_resample for r in self.results):
-            notes.append(f"With fewer than {MIN_DIALOGUES} {self.split} dialogues there is no interval or paired test.")
+        for result in self.results:
+            if result.outcomes and (reason := _why_no_interval(result.system.name, result.outcomes, self.split)):
+                notes.append(reason)
         reference = next(r.outcomes for r in self.results if r.outcomes and r.system.name == self.reference)
         notes += [
             f"{r.system.name} was scored on other rows or labels than {self.reference}, so the two are not comparable."
@@ -173,8 +194,8 @@ class Summary:
             for result in self.results
         ]
         note = (
-            f"Mean ± standard deviation over seeds. The interval is from {RESAMPLES:,} bootstrap resamples of the "
-            f"dialogues and the seeds. Columns that name no metric are {TITLES[metric]}."
+            f"Mean ± standard deviation over seeds. {self._describe_resampling('resampled')}"
+            f"Columns that name no metric are {TITLES[metric]}."
         )
         if f"fold_mean_{metric}" in shown:
             note += (
@@ -182,6 +203,17 @@ class Summary:
             )
         header = ["System", "Seeds", heading(metric), "95% interval", *(columns[key] for key in shown)]
         return Table(f"Scores on {self.split}, in percent", header, rows, note)
+
+    def _describe_resampling(self, key: str) -> str:
+        """Returns a sentence that names the units under this key of the figures, and their systems if they differ."""
+        systems: dict[str, list[str]] = {}
+        for result in self.measured:
+            if key in result.figures:
+                systems.setdefault(result.figures[key], []).append(result.system.name)
+        if not systems:
+            return ""
+        units = [f"{unit} for {', '.join(names)}" if len(systems) > 1 else unit for unit, names in systems.items()]
+        return f"Resampled by the jackknife, along with any seeds: {'; '.join(units)}. "
 
     def _by_fold(self) -> Table:
         systems = [result for result in self.measured if "folds" in result.figures]
@@ -191,12 +223,13 @@ class Summary:
 
     def _paired(self) -> Table:
         rows = [
-            [r.system.name, f"{r.figures['gain']:+.2f}", r.span("gain", "+"), f"{r.figures['p']:.3f}"]
+            [r.system.name, f"{r.figures['gain']:+.2f}", r.span("gain", "+"), _format_p(r.figures["p"])]
             for r in self.measured
             if "gain" in r.figures
         ]
         note = (
-            f"Points of {TITLES[self.metric]}, by a two-sided bootstrap that gives both systems the same dialogues. "
+            f"Points of {TITLES[self.metric]}, by a two-sided test on the same rows. "
+            f"{self._describe_resampling('gain_resampled')}"
             "p is not corrected for the number of comparisons, and a system with one seed shows no variance over seeds."
         )
         return Table(f"Paired test against {self.reference}", ["System", "Difference", "95% interval", "p"], rows, note)

@@ -3,11 +3,14 @@
 Classes get a temperature, which changes no label. Multi-label outputs get a temperature, a bias and a threshold, which
 all the labels share. Continuous outputs are scaled to the spread of the targets, as concordance rewards, and kept
 within their range.
+
+A small dev split cannot show that a model is hardly ever wrong. So probabilities are squeezed between two bounds that
+approach 0 and 1 as dev grows, and a continuous target's scale is pulled towards the one that train gives.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +24,8 @@ SPREAD = 1.0
 """Of a normal prior on the temperature's logarithm; a small dev split would otherwise drive it to an extreme."""
 MIN_SPREAD = 1e-3
 """Of a model's standardised outputs. Less is rounding, which must not be scaled up."""
+PRIOR_ROWS = 2
+"""How many dev rows the scale that train gives a continuous target is worth."""
 THRESHOLDS = sorted(np.arange(0.05, 1, 0.05).round(2).tolist(), key=lambda threshold: abs(threshold - 0.5))
 """Of equally good ones, the nearest to a half wins."""
 
@@ -36,7 +41,8 @@ class Calibration:
         """`outputs` are the model's on dev. `dev` and `train` are those splits' encoded labels."""
         outputs, dev = outputs[is_labelled(dev)].astype(np.float64), dev[is_labelled(dev)]
         if targets.task == "classes":
-            return cls(targets, {"temperature": _temperature(outputs, dev)})
+            bounds = _probability_bounds(positives=len(dev), negatives=len(dev), shared_by=len(targets) - 1)
+            return cls(targets, {"temperature": _temperature(outputs, dev), "bounds": bounds})
         if targets.task == "continuous":
             return cls(targets, _scales(outputs, dev, train))
         fitted = {**_temperature_and_bias(outputs, dev), "at_least_one": not (train.sum(axis=1) == 0).any()}
@@ -44,7 +50,11 @@ class Calibration:
         def earned(each: Calibration) -> float:
             return float(measure(metric, tallies(dev, each.decide(outputs), targets).sum(axis=0), targets))
 
-        return max((cls(targets, {**fitted, "threshold": threshold}) for threshold in THRESHOLDS), key=earned)
+        best = max((cls(targets, {**fitted, "threshold": threshold}) for threshold in THRESHOLDS), key=earned)
+        bounds = _probability_bounds(positives=int((dev == 1).sum()), negatives=int((dev == 0).sum()))
+        # The threshold moves with the probabilities, so the bounds change no label.
+        threshold = float(_squeeze(best.fitted["threshold"], bounds))
+        return cls(targets, {**fitted, "threshold": threshold, "bounds": bounds})
 
     def values(self, outputs: np.ndarray) -> np.ndarray:
         """[rows, targets]: probabilities, or continuous values."""
@@ -53,7 +63,8 @@ class Calibration:
             return (outputs * fitted["scale"] + fitted["offset"]).clip(*fitted["range"]).astype(np.float32)
         logits = outputs / fitted["temperature"]
         logs = _log_softmax(logits) if self.targets.task == "classes" else -np.logaddexp(0, -logits - fitted["bias"])
-        return np.exp(logs).astype(np.float32)
+        bounds = fitted.get("bounds", (0, 1))  # Runs from versions up to 0.2.0 have none.
+        return _squeeze(np.exp(logs), bounds).astype(np.float32)
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         """The predictions, encoded as labels are."""
@@ -72,11 +83,15 @@ class Calibration:
 def averaged(targets: Targets, values: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One ensemble's values and predictions, from its members' [members, rows, ...].
 
-    With several labels to a row, the members vote on each, since each has its own threshold.
+    With several labels to a row, the members vote on each, since each has its own threshold. If every member gives a
+    row some label and none wins the vote, the row gets the likeliest.
     """
     means = values.mean(axis=0)
     if targets.task == "multilabel":
-        return means, (predicted.mean(axis=0) >= 0.5).astype(np.float64)
+        chosen = predicted.mean(axis=0) >= 0.5
+        split_vote = (predicted == 1).any(axis=-1).all(axis=0) & ~chosen.any(axis=-1)
+        chosen[split_vote, means[split_vote].argmax(axis=-1)] = True
+        return means, chosen.astype(np.float64)
     return means, means.argmax(axis=-1) if targets.task == "classes" else means
 
 
@@ -95,6 +110,23 @@ def truth_columns(truth: np.ndarray, targets: Targets) -> dict[str, pa.Array]:
     """Continuous labels as numbers, to stand beside their predictions."""
     names = targets.names if targets.task == "continuous" else ()
     return {f"label_{name}": pa.array(truth[:, place], from_pandas=True) for place, name in enumerate(names)}
+
+
+def _probability_bounds(positives: int, negatives: int, shared_by: int = 1) -> list[float]:
+    """Returns the lowest and the highest probability that so many dev examples can support.
+
+    This is Laplace's rule of succession: after n right answers in n, the next is wrong with probability 1 / (n + 2).
+    That chance is `shared_by` the other classes, so that a row's probabilities still add up to 1.
+    """
+    if not shared_by:
+        return [0.0, 1.0]
+    return [1 / (negatives + 2) / shared_by, 1 - 1 / (positives + 2)]
+
+
+def _squeeze(probabilities: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
+    """Maps 0 to the lower bound and 1 to the upper one, linearly."""
+    lowest, highest = bounds
+    return lowest + (highest - lowest) * probabilities
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -124,12 +156,20 @@ def _temperature_and_bias(logits: np.ndarray, truth: np.ndarray) -> dict[str, fl
 
 
 def _scales(outputs: np.ndarray, dev: np.ndarray, train: np.ndarray) -> dict[str, list]:
-    """A model learns targets that are standardised on train. Where dev has no spread, only that is undone."""
+    """Returns each target's scale and offset, and the range of the labels.
+
+    A model learns targets that are standardised on train, so train's deviation is the scale that undoes this. The
+    scale is a weighted geometric mean of that one and the one that gives the outputs dev's spread.
+    """
     scales, offsets = [], []
     for output, truth, learnt in zip(outputs.T, dev.T, train.T, strict=True):
         output, truth, learnt = output[~np.isnan(truth)], truth[~np.isnan(truth)], learnt[~np.isnan(learnt)]
         varies = len(truth) > 2 and truth.std() > 0 and output.std() > MIN_SPREAD
-        scales.append(float(truth.std() / output.std() if varies else learnt.std()))
+        scale = learnt.std()
+        if varies:
+            dev_weight = (len(truth) - 1) / (len(truth) - 1 + PRIOR_ROWS)
+            scale = (truth.std() / output.std()) ** dev_weight * scale ** (1 - dev_weight)
+        scales.append(float(scale))
         offsets.append(float(learnt.mean()))
     known = np.concatenate([train, dev])
     return {

@@ -14,6 +14,7 @@ from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import SPLITS
 from erc_platform.runs.calibration import Calibration, truth_columns
 from erc_platform.runs.metrics import DEFAULT, score
+from erc_platform.runs.unit_columns import unit_columns
 from erc_platform.training.data import load_split
 from erc_platform.training.experiment import Experiment
 from erc_platform.training.steps import outputs
@@ -21,8 +22,9 @@ from erc_platform.training.steps import outputs
 
 def utterances(experiment: Experiment) -> pa.Table:
     """The dialogues that were scored, row for row as in the predictions, so that a report needs no corpus."""
-    rows = (u for split in ("dev", "test") for u in experiment.manifest.split(split))
-    return pa.table(_text_columns(rows, ["split", "dialogue_id", "utterance_id", "speaker", "text"]))
+    rows = [u for split in ("dev", "test") for u in experiment.manifest.split(split)]
+    columns = _text_columns(rows, ["split", "dialogue_id", "utterance_id", "speaker", "text"])
+    return pa.table(columns | unit_columns(experiment.manifest, rows))
 
 
 def _text_columns(rows: Iterable[Utterance], names: Sequence[str]) -> dict[str, pa.Array]:
