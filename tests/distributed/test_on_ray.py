@@ -104,7 +104,9 @@ def test_two_ray_workers_train_the_weights_that_one_process_does(data, recipe_fi
     predictions = pd.read_parquet(tmp_path / "predictions.parquet")
     shares = [f"p_{label}" for label in manifest.labels]
     assert list(predictions.columns) == ["split", "dialogue_id", "utterance_id", "label", "predicted", *shares]
-    expected = (run.model()(collate(dev + test)) / run.temperature).softmax(-1).detach()
+    lowest, highest = run.metrics["dev"]["bounds"]
+    unbounded = (run.model()(collate(dev + test)) / run.temperature).softmax(-1).detach()
+    expected = lowest + (highest - lowest) * unbounded
     np.testing.assert_allclose(predictions[shares], expected, atol=1e-5)
     assert run.record["features"]["compare"]["rows"]["train"] == {"ok": 16, "absent": 1, "unreadable": 1}
 

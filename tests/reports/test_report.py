@@ -69,6 +69,7 @@ def test_metrics_equal_scikit_learns(systems, tmp_path, split):
 @pytest.mark.parametrize("suffix", [".md", ".tex", ".csv", ".HTML"])
 def test_each_format_names_the_models_the_protocol_and_the_coverage(systems, tmp_path, suffix):
     text, rows = report(tmp_path, suffix, systems[0]).read_text(), sum(r["split"] == "test" for r in made_up.rows())
+    assert re.search(r"(seeds: |,)\d+ dialogues", text)
     assert all(part in text for part in ("some/encoder", "seeds 0, 1, 2; epoch chosen on dev", f"{rows - 1} of {rows}"))
 
 
@@ -102,11 +103,11 @@ def test_it_shows_the_settings_that_differ_and_the_rows_of_each_class(systems, t
     assert len(set(header)) == len(header) == 7 and "Micro" not in "".join(sections.values())
 
 
-def test_a_few_dialogues_get_no_interval_and_no_test(tmp_path):
-    folders = [made_up.write_system(tmp_path / f"skill{n}", n, seeds=1, dialogues=2) for n in (0, 9)]
+def test_one_dialogue_gets_no_interval_and_no_test(tmp_path):
+    folders = [made_up.write_system(tmp_path / f"skill{n}", n, seeds=1, dialogues=1) for n in (0, 9)]
     table = pd.read_csv(report(tmp_path, ".csv", *folders))
     assert not {"weighted_f1_low", "p"} & set(table) and table.weighted_f1[1] == 100
-    assert set(table.note) == {"With fewer than 20 test dialogues there is no interval or paired test."}
+    assert "needs at least two dialogues, and the test split has one" in table.note[0]
 
 
 def test_wrong_input_gets_one_line(systems, tmp_path, monkeypatch):

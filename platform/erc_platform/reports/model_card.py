@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import pyarrow.parquet as pq
+
 from erc_platform.recipe.files import as_yaml
 from erc_platform.reports.formats import markdown_table, markdown_text
 from erc_platform.reports.systems import System
 from erc_platform.runs.metrics import scores_table
 from erc_platform.runs.run import Run
+from erc_platform.runs.unit_columns import NEW_SPEAKER
 
 
 def as_model_card(run: Run) -> str:
@@ -21,6 +24,8 @@ def as_model_card(run: Run) -> str:
     ]
     features = record["features"].values()
     contents = ["It holds the trained weights, and the ids, labels and predictions of the dev and test rows."]
+    if NEW_SPEAKER in pq.read_schema(run.folder / "utterances.parquet").names:
+        contents.append("Speakers who are not in train have a number, which shows which of those rows are theirs.")
     contents += [f"It does not hold {thing}." for thing in record.get("withheld", ())]
     if any("finetuned" in model for feature in features for model in feature["models"].values()):
         contents.append(

@@ -70,6 +70,11 @@ class Outcomes:
         keys = [[(row["dialogue_id"], row["utterance_id"], row["label"]) for row in o.rows] for o in (self, other)]
         return keys[0] == keys[1]
 
+    @property
+    def lowest_score(self) -> int:
+        """Every metric is at most 1, and only a correlation can be negative."""
+        return -1 if self.targets.task == "continuous" else 0
+
     @cached_property
     def truth(self) -> np.ndarray:
         return self.targets.encode(row["label"] for row in self.rows)
@@ -137,7 +142,7 @@ class Outcomes:
             return None
         groupings = self.replicates(metric, self.units)
         variance = widest([estimate_variance(replicates) for replicates in groupings])
-        lowest = -1 if self.targets.task == "continuous" else 0  # A correlation may be negative.
+        lowest = self.lowest_score
         width = 1 - lowest
         share = (float(groupings[0].scores.mean()) - lowest) / width
         low, high = wilson_interval(share, replace(variance, value=variance.value / width**2), len(self.units.numbers))
@@ -173,4 +178,6 @@ class Difference:
         variance = replace(variance, value=max(variance.value, (gain / len(units.numbers)) ** 2))
         if not variance.value:
             return cls(0, 0, 0, 1, units)
-        return cls(gain, gain - variance.margin(), gain + variance.margin(), variance.p_value(gain), units)
+        limit = 1 - system.lowest_score
+        low, high = max(gain - variance.margin(), -limit), min(gain + variance.margin(), limit)
+        return cls(gain, low, high, variance.p_value(gain), units)

@@ -87,8 +87,8 @@ def _why_no_interval(name: str, outcomes: Outcomes, split: str) -> str | None:
         )
     if len(outcomes.units) < 2:
         return (
-            f"The {split} split has only one of the {outcomes.units.name} that are held out, so there is no interval "
-            "or paired test. Cross-validate with --folds to get them."
+            f"An interval or a paired test needs at least two {outcomes.units.name}, and the {split} split has one. "
+            "Cross-validate with --folds to get them."
         )
     return None
 

@@ -82,7 +82,8 @@ def held_out_units(runs: Sequence[Run], split: str, rows: Sequence[dict[str, Any
 def group_rows(rows: Sequence[dict[str, Any]]) -> Units:
     """Joins the rows that share a dialogue, a speaker who is not in train, or a set of duplicates.
 
-    If most of those speakers are then in one group, that leaves nothing to resample, so each is a unit instead.
+    If one group then has most of the rows and of those speakers, little is left to resample, so each speaker is a
+    unit instead.
     """
     rows = [row for row in rows if row["label"]]
     speakers = [row.get(NEW_SPEAKER) for row in rows]
@@ -90,7 +91,7 @@ def group_rows(rows: Sequence[dict[str, Any]]) -> Units:
     groups = _link(dialogues, speakers)
     if _one_group_has_most(groups, speakers):
         keys = [(dialogue,) if name is None else name for dialogue, name in zip(dialogues, speakers, strict=True)]
-        return Units.from_keys("speakers", keys)
+        return Units.from_keys("speakers and dialogues" if None in speakers else "speakers", keys)
     if None not in speakers:
         name = "speakers" if len(set(groups)) == len(set(speakers)) else "groups of speakers"
     elif len(set(groups)) < len(set(dialogues)):
@@ -113,10 +114,11 @@ def _link(keys: Sequence[Hashable], links: Sequence[Hashable | None]) -> list[Ha
 
 
 def _one_group_has_most(groups: Sequence[Hashable], speakers: Sequence[Hashable | None]) -> bool:
-    """Returns whether one group has several speakers, and more than half of them all."""
-    group_of = {speaker: group for speaker, group in zip(speakers, groups, strict=True) if speaker is not None}
-    largest = max(Counter(group_of.values()).values(), default=0)
-    return largest > max(len(group_of) / 2, 1)
+    """Returns whether one group has most of the rows, and several speakers who are most of the speakers."""
+    largest, size = Counter(groups).most_common(1)[0]
+    everyone = set(speakers) - {None}
+    members = {speaker for speaker, group in zip(speakers, groups, strict=True) if group == largest} - {None}
+    return size > len(groups) / 2 and len(members) > max(len(everyone) / 2, 1)
 
 
 def with_unit_columns(run: Run) -> pa.Table:

@@ -42,7 +42,7 @@ class Calibration:
         outputs, dev = outputs[is_labelled(dev)].astype(np.float64), dev[is_labelled(dev)]
         if targets.task == "classes":
             bounds = _probability_bounds(positives=len(dev), negatives=len(dev), shared_by=len(targets) - 1)
-            return cls(targets, {"temperature": _temperature(outputs, dev), "bounds": bounds})
+            return cls(targets, {"temperature": _temperature(outputs, dev, bounds), "bounds": bounds})
         if targets.task == "continuous":
             return cls(targets, _scales(outputs, dev, train))
         fitted = {**_temperature_and_bias(outputs, dev), "at_least_one": not (train.sum(axis=1) == 0).any()}
@@ -115,12 +115,12 @@ def truth_columns(truth: np.ndarray, targets: Targets) -> dict[str, pa.Array]:
 def _probability_bounds(positives: int, negatives: int, shared_by: int = 1) -> list[float]:
     """Returns the lowest and the highest probability that so many dev examples can support.
 
-    This is Laplace's rule of succession: after n right answers in n, the next is wrong with probability 1 / (n + 2).
+    After n right answers in n, the next is wrong with probability 0.5 / (n + 1), under Jeffreys's prior.
     That chance is `shared_by` the other classes, so that a row's probabilities still add up to 1.
     """
     if not shared_by:
         return [0.0, 1.0]
-    return [1 / (negatives + 2) / shared_by, 1 - 1 / (positives + 2)]
+    return [0.5 / (negatives + 1) / shared_by, 1 - 0.5 / (positives + 1)]
 
 
 def _squeeze(probabilities: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
@@ -133,14 +133,18 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
 
-def _temperature(logits: np.ndarray, truth: np.ndarray) -> float:
+def _temperature(logits: np.ndarray, truth: np.ndarray, bounds: Sequence[float]) -> float:
+    """Returns the most probable temperature, given that the probabilities will be squeezed between these bounds."""
     from scipy.optimize import minimize_scalar
 
     def loss(logarithm: float) -> float:
-        likelihood = _log_softmax(logits / np.exp(logarithm))[np.arange(len(truth)), truth].sum()
+        probabilities = np.exp(_log_softmax(logits / np.exp(logarithm))[np.arange(len(truth)), truth])
+        likelihood = np.log(_squeeze(probabilities, bounds)).sum()
         return (logarithm / SPREAD) ** 2 / 2 - likelihood
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-5, 5)).x))
+    # The bounds flatten the loss at low temperatures, where a search that starts far off could stall.
+    start = min(range(-4, 5), key=loss)
+    return float(np.exp(minimize_scalar(loss, bounds=(start - 1, start + 1)).x))
 
 
 def _temperature_and_bias(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:

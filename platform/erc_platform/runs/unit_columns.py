@@ -1,6 +1,6 @@
 """The columns of a run's utterances from which a report finds the rows that were held out together.
 
-They hold only numbers, so an export keeps them. The numbers are the same in every fold of a corpus.
+They hold only numbers, so an export keeps them. They count through the whole corpus, so folds can be pooled.
 """
 
 from __future__ import annotations
@@ -21,14 +21,20 @@ COPY_GROUP = "copy_group"
 
 def unit_columns(manifest: Manifest, rows: Sequence[Utterance]) -> dict[str, pa.Array]:
     """Returns both columns, for these rows of the manifest."""
-    in_train = {utterance.speaker for utterance in manifest.split("train")}
-    speakers = dict.fromkeys(utterance.speaker for utterance in manifest)
-    new_speakers = {name: number for number, name in enumerate(speakers) if name and name not in in_train}
+    places: dict[str, int] = {}
+    speakers: dict[str, int] = {}
+    in_train = set()
+    for utterance in manifest:
+        places.setdefault(utterance.dialogue_id, len(places))
+        speakers.setdefault(utterance.speaker, len(speakers))
+        if utterance.split == "train":
+            in_train.add(utterance.speaker)
+    new_speakers = {name: number for name, number in speakers.items() if name and name not in in_train}
 
+    held_out = [*manifest.split("dev").dialogues, *manifest.split("test").dialogues]
     # Dialogues that have only precomputed vectors would all look alike.
-    comparable = [dialogue for dialogue in manifest.dialogues if any(u.text or u.audio_path for u in dialogue)]
-    copies = [ids for ids in duplicates(comparable) if len(ids) > 1]
-    copy_groups = {dialogue_id: number for number, ids in enumerate(copies) for dialogue_id in ids}
+    comparable = [dialogue for dialogue in held_out if any(u.text or u.audio_path for u in dialogue)]
+    copy_groups = {name: places[ids[0]] for ids in duplicates(comparable) if len(ids) > 1 for name in ids}
     return {
         NEW_SPEAKER: pa.array([new_speakers.get(row.speaker) for row in rows], pa.int32()),
         COPY_GROUP: pa.array([copy_groups.get(row.dialogue_id) for row in rows], pa.int32()),

@@ -19,6 +19,7 @@ from erc_platform.io.records import write_record
 from erc_platform.pretrained import URL
 from erc_platform.recipe.files import as_yaml
 from erc_platform.reports.model_card import as_model_card
+from erc_platform.reports.units import with_unit_columns
 from erc_platform.results import Block, Result
 from erc_platform.runs.run import FORMAT_VERSION, MODELS, Run
 from erc_platform.workflows.checks import check_folder
@@ -73,7 +74,7 @@ def export(run: Run, out: Output, with_text: bool = False, with_faces: bool = Fa
         for model in (run.output / MODELS).fetch().glob("*"):
             if model.path.name in digests:
                 shutil.copytree(model.path, folder / MODELS / model.path.name)
-        utterances = pq.read_table(run.folder / "utterances.parquet")
+        utterances = with_unit_columns(run)
         pq.write_table(utterances if with_text else _without_text(utterances), folder / "utterances.parquet")
         write_record(folder / "run.json", FORMAT_VERSION, _without_paths(record))
         (folder / "recipe.yaml").write_text(as_yaml(_without_paths(settings)), encoding="utf-8")
