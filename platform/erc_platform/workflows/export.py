@@ -18,6 +18,7 @@ from erc_platform.io.outputs import Output
 from erc_platform.io.records import write_record
 from erc_platform.recipe.files import as_yaml
 from erc_platform.reports.model_card import as_model_card
+from erc_platform.reports.units import with_unit_columns
 from erc_platform.results import Block, Result
 from erc_platform.runs.anonymising import copy_models, private_names, without_paths
 from erc_platform.runs.run import FORMAT_VERSION, MODELS, Run
@@ -76,7 +77,7 @@ def export(run: Run, out: Output, with_text: bool = False, with_faces: bool = Fa
         for name in COPIED:
             shutil.copyfile(run.folder / name, folder / name)
         new_digests = copy_models(models, folder / MODELS, private, with_ids=with_text)
-        utterances = pq.read_table(run.folder / "utterances.parquet")
+        utterances = with_unit_columns(run)
         pq.write_table(utterances if with_text else _without_text(utterances), folder / "utterances.parquet")
         write_record(folder / "run.json", FORMAT_VERSION, without_paths(record, private, new_digests))
         (folder / "recipe.yaml").write_text(as_yaml(without_paths(settings, private, {})), encoding="utf-8")
