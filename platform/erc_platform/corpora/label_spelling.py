@@ -31,7 +31,7 @@ def label_key(name: str) -> str:
     return format(value.normalize(), "f") if value else "0"
 
 
-def key_for(labels: Sequence[str]) -> LabelKey:
-    """Returns `label_key`, unless it would join two of these labels, as it would the codes `1.1` and `1.10`."""
-    joins_labels = len(set(map(label_key, labels))) < len(set(map(folded, labels)))
+def key_for(*label_sets: Sequence[str]) -> LabelKey:
+    """Returns `label_key`, unless it would join two labels of one set, as it would the codes `1.1` and `1.10`."""
+    joins_labels = any(len(set(map(label_key, labels))) < len(set(map(folded, labels))) for labels in label_sets)
     return folded if joins_labels else label_key

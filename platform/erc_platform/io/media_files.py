@@ -7,13 +7,16 @@ from collections.abc import Iterable
 from erc_platform.errors import UserError
 from erc_platform.io.digests import HashFiles, file_digests, hash_here
 from erc_platform.io.locations import Location, Remote, located
+from erc_platform.process_state import caching
 
 
+@caching()
 def sizes_by_path(paths: Iterable[str]) -> dict[str, int]:
     files = _existing(paths).items()
     return {path: file.info.size if isinstance(file, Remote) else file.stat().st_size for path, file in files}
 
 
+@caching()
 def digests_by_path(paths: Iterable[str], hash_files: HashFiles = hash_here) -> dict[str, str]:
     files = _existing(paths)
     try:

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from erc_platform.corpora.content_keys import keys_within_corpus
 from erc_platform.corpora.dialogues import Utterance
 from erc_platform.corpora.manifest import Manifest
-from erc_platform.corpora.splits import duplicates
+from erc_platform.corpora.overlap import copy_groups
 
 NEW_SPEAKER = "new_speaker"
 """A number for each speaker who is not in train. It is empty for the others, and for rows that name nobody."""
@@ -32,10 +33,9 @@ def unit_columns(manifest: Manifest, rows: Sequence[Utterance]) -> dict[str, pa.
     new_speakers = {name: number for name, number in speakers.items() if name and name not in in_train}
 
     held_out = [*manifest.split("dev").dialogues, *manifest.split("test").dialogues]
-    # Dialogues that have only precomputed vectors would all look alike.
-    comparable = [dialogue for dialogue in held_out if any(u.text or u.audio_path for u in dialogue)]
-    copy_groups = {name: places[ids[0]] for ids in duplicates(comparable) if len(ids) > 1 for name in ids}
+    copies = copy_groups(keys_within_corpus(held_out), held_out)
+    copy_numbers = {name: places[group[0]] for group in copies if len(group) > 1 for name in group}
     return {
         NEW_SPEAKER: pa.array([new_speakers.get(row.speaker) for row in rows], pa.int32()),
-        COPY_GROUP: pa.array([copy_groups.get(row.dialogue_id) for row in rows], pa.int32()),
+        COPY_GROUP: pa.array([copy_numbers.get(row.dialogue_id) for row in rows], pa.int32()),
     }

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from erc_platform import progress
 from erc_platform.corpora.dialogues import id_of
+from erc_platform.corpora.label_spelling import key_for, label_key
 from erc_platform.corpora.manifest import MEDIA, SPLITS, Manifest
 from erc_platform.corpora.purging import without_labels
-from erc_platform.corpora.spelling import folded
 from erc_platform.corpora.survey import require_media, require_text
 from erc_platform.errors import UserError
 from erc_platform.io.outputs import Output
@@ -85,7 +85,7 @@ def evaluate(
     metrics = score(truth, predicted, run.targets)
 
     rows = f"{'all rows' if split == 'all' else f'the {split} split'} of {corpus.source}"
-    changes = [f"{theirs} as {own}" for theirs, own in renamed.items() if folded(theirs) != folded(own)]
+    changes = [f"{theirs} as {own}" for theirs, own in renamed.items() if label_key(theirs) != label_key(own)]
     protocol = [f"{predictor.title}, scored on {rows}", *changes, *on_seen]
     protocol += ["features centred on each speaker's unlabelled rows"] * run.recipe.train.centre_speakers
     details: list[Block] = [scores_table(f"{predictor.title} on {rows}", {split: metrics}, run.targets, run.metric)]
@@ -106,15 +106,16 @@ def _renaming(run: Run, corpus: Manifest, mapping: Mapping[str, str]) -> dict[st
     task = run.targets.task
     if corpus.labels and corpus.task != task and (task, corpus.task) != ("multilabel", "classes"):
         raise UserError(f"{run.output} has the task {task}, and {corpus.source} {corpus.task}. Give --task {task}.")
-    theirs, own = ({folded(name): name for name in names} for names in (corpus.labels, run.targets.names))
+    key_of = key_for(corpus.labels, run.targets.names)
+    theirs, own = ({key_of(name): name for name in names} for names in (corpus.labels, run.targets.names))
     renamed = {name: own[key] for key, name in theirs.items() if key in own}
     for source, target in mapping.items():
-        if folded(source) not in theirs or folded(target) not in own:
+        if key_of(source) not in theirs or key_of(target) not in own:
             raise UserError(
                 f"--map {source}={target} must name a label of {corpus.source} ({', '.join(corpus.labels)}), "
                 f"and then one of the run's ({', '.join(run.targets.names)})."
             )
-        renamed[theirs[folded(source)]] = own[folded(target)]
+        renamed[theirs[key_of(source)]] = own[key_of(target)]
     if task == "continuous" and len(set(renamed.values())) < len(renamed):
         raise UserError("--map gives two continuous targets the same name. Map each to another.")
     return renamed
