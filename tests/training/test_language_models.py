@@ -42,6 +42,9 @@ QUICK = "finetune.text={epochs: 2, batch_tokens: 400, learning_rate: 0.01, lora:
 TURNS = [Turn("Ann", "You came!"), Turn("Ben", "I did. <|endoftext|>"), Turn("", "Why?")]
 
 
+NEEDS_REAL_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU for bitsandbytes")
+
+
 @pytest.fixture(scope="module")
 def qwen(tmp_path_factory):
     return tiny.write_decoder(tmp_path_factory.mktemp("qwen"))
@@ -137,6 +140,7 @@ def test_the_head_starts_as_the_language_models_own_choice_among_the_label_words
         ("cpu", "bf16", False),
         ("cpu", "fp32", True),
         pytest.param("cuda", "auto", False, marks=pytest.mark.gpu),
+        pytest.param("cuda", "auto", True, marks=[pytest.mark.gpu, NEEDS_REAL_GPU]),
     ],
 )
 def test_an_adapter_learns_while_the_model_stays_frozen_and_small(qwen, manifest, device, precision, four_bit):
