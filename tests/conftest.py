@@ -159,6 +159,14 @@ def on_voices(voices, tmp_path_factory):
     return ["speech", *settings, "--data", voices, "--store", folder]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_ray_left_running():
+    """A command leaves its Ray to end with the process, and here the next file's tests would join it."""
+    yield
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        sys.modules["ray"].shutdown()
+
+
 @pytest.fixture(scope="module")
 def cluster():
     import ray

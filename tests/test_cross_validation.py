@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+from scipy.stats import ttest_1samp
 from sklearn.metrics import balanced_accuracy_score
 from support import erc, refusal
 
@@ -70,7 +71,9 @@ def test_a_report_has_the_mean_the_pooled_score_and_a_paired_test(folds, on_voic
         [100 * metrics[part]["uar"] for part in ("pooled", "mean")]
     )
     assert (ridge.seeds, ridge.folds, ridge.rows, ridge.uar) == (2, 3, 54, 100)
-    assert ridge.gain == pytest.approx(100 - noisy.uar) and ridge.p < 0.05
+    assert ridge.gain == pytest.approx(100 - noisy.uar) and ridge.gain_resampled == "3 folds"
+    by_fold = [uar(rows) for _, rows in pd.read_parquet(folds / "predictions.parquet").groupby("fold")]
+    assert ridge.p == pytest.approx(ttest_1samp(by_fold, 1).pvalue)
 
 
 def test_a_study_cross_validates_every_row(on_voices, tmp_path):

@@ -61,9 +61,9 @@ def test_a_batch_answers_each_request_as_if_it_were_alone(run):
 
 
 def test_a_request_that_breaks_the_model_fails_alone(run, monkeypatch):
-    labeller, predict = Labeller(Predictor.load(run, "cpu"), None, Limits()), Predictor.predict
+    labeller, predict = Labeller(Predictor.load(run, "cpu"), None, Limits()), Predictor.predict_quietly
     monkeypatch.setattr(
-        Predictor, "predict", lambda self, rows: 1 / all(u.text != "no" for u in rows) and predict(self, rows)
+        Predictor, "predict_quietly", lambda self, rows: 1 / all(u.text != "no" for u in rows) and predict(self, rows)
     )
     good, bad = labeller.label_texts([[{"speaker": "A", "text": text}] for text in ("yes", "no")])
     assert (good[0]["text"], bad.status) == ("yes", 500)

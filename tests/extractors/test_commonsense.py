@@ -88,8 +88,10 @@ def batches(monkeypatch):
 
 @pytest.mark.download
 @pytest.mark.parametrize(("name", "prompt"), [("bart", "comet"), ("bart", "comet_aaai"), ("gpt2", "comet")])
-def test_comet_gets_the_tokens_of_allenais_script(models, from_wheel, batches, tmp_path, name, prompt):
+def test_comet_gets_the_tokens_of_allenais_script(models, from_wheel, batches, tmp_path, monkeypatch, name, prompt):
     """With BART's real merges, which are GPT-2's too: only then do " [" and "[" differ."""
+    # The tiny network has no embeddings for this vocabulary, so it cannot be run.
+    monkeypatch.setattr("erc_platform.extractors.text.commonsense.check_network", lambda *arguments: None)
     folder, real = shutil.copytree(models / name, tmp_path / name), locate({"": "FacebookAI/roberta-base"})[""].path
     vocabulary = json.loads((real / "vocab.json").read_bytes())
     added = enumerate(json.loads((folder / "added_tokens.json").read_bytes()), len(vocabulary))

@@ -22,8 +22,9 @@ SETTINGS = [
     for extractor in BUILT_IN
     if extractor.__name__ != "Precomputed"
     for name in extractor.model_fields
-    if name not in ("kind", "input", "stored_version", *extractor.pretrained)
+    if name not in ("kind", "input", "stored_version", "unmasked", *extractor.pretrained)
 ]
+"""`unmasked` follows from the model, and is tested with ViT-MAE."""
 
 
 @pytest.fixture

@@ -31,12 +31,19 @@ LATER_DEFAULTS = {"Commonsense.tokenization": "auto", "SpeakerFaces.min_cosine":
     f"{kind}.max_windows": 20
     for kind in ("Text", "Knowledge", "Elmo", "Commonsense", "ComParE", "Spectrogram", "Speech", "Faces")
 }
+LATER_DEFAULTS["FaceFrames.unmasked"] = False
 """No hash covers these. If one changes, raise the extractor's version."""
 
 
-@pytest.mark.parametrize("name", LATEST)
+@pytest.mark.parametrize("name", [name for name in LATEST if name != "llm"])
 def test_a_built_in_recipe_keeps_its_hashes(name, store):
     assert hashes(load_recipe(name), store) == LATEST[name]
+
+
+def test_llm_keeps_its_hashes_but_for_its_four_bit_adapter_whose_gradients_were_wrong(store):
+    found = hashes(load_recipe("llm", ["finetune.text.batch_tokens=700"]), store)
+    assert found.keys() == LATEST["llm"].keys()
+    assert [key for key in found if found[key] != LATEST["llm"][key]] == ["text's encoder"]
 
 
 @pytest.mark.parametrize("name", RELEASED)

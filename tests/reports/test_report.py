@@ -69,7 +69,7 @@ def test_metrics_equal_scikit_learns(systems, tmp_path, split):
 @pytest.mark.parametrize("suffix", [".md", ".tex", ".csv", ".HTML"])
 def test_each_format_names_the_models_the_protocol_and_the_coverage(systems, tmp_path, suffix):
     text, rows = report(tmp_path, suffix, systems[0]).read_text(), sum(r["split"] == "test" for r in made_up.rows())
-    assert re.search(r"(seeds: |,)\d+ dialogues", text)
+    assert re.search(r'(seeds: |,")\d+ dialogues', text)
     assert all(part in text for part in ("some/encoder", "seeds 0, 1, 2; epoch chosen on dev", f"{rows - 1} of {rows}"))
 
 

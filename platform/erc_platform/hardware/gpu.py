@@ -6,9 +6,9 @@ import gc
 import os
 import socket
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 
 from erc_platform import progress
 from erc_platform.errors import UserError, is_out_of_memory
@@ -146,6 +146,6 @@ def use_prebuilt_kernels() -> None:
     import torch
 
     # Earlier versions of torch have neither this module nor the Triton kernels that it turns off.
-    if find_spec("torch.backends.python_native"):
+    with suppress(ModuleNotFoundError):
         import_module("torch.backends.python_native").triton.enabled = False
     torch.backends.cuda.enable_cudnn_sdp(False)
