@@ -155,16 +155,17 @@ def test_a_corpus_that_cannot_feed_the_recipe_is_refused_with_a_remedy_that_work
 ):
     ffmpeg("-f", "lavfi", "-i", "sine=d=1", tmp_path / "sound.wav")
     command = ["train", recipe_file, "--store", tmp_path / "store", "--out", tmp_path / "run", *tiny.FINETUNE]
-    for columns, cause in [
-        ({"text": ""}, "18 of 18 train rows have no text"),
-        ({"video": "sound.wav", "start": 0, "end": 1}, "sound.wav: no video track"),
+    # Where every row has the same segment, the reader also remarks on the copies.
+    for columns, cause, remarks in [
+        ({"text": ""}, "18 of 18 train rows have no text", 1),
+        ({"video": "sound.wav", "start": 0, "end": 1}, "sound.wav: no video track", 2),
     ]:
         data = own_table(tmp_path / "t.csv", corpus, **columns)
-        line = refusal(*command, *data, remarks=1)
-        assert cause in line and line == refusal(*command, *data, "--dry-run", remarks=1)
+        line = refusal(*command, *data, remarks=remarks)
+        assert cause in line and line == refusal(*command, *data, "--dry-run", remarks=remarks)
         assert erc(*command, *data, "--dry-run", *re.findall(r"inputs\.\w+=null", line)).exit_code == 0
     late = own_table(tmp_path / "t.csv", corpus, video="sound.wav", start=1500, end=2500)
-    assert "a row starts at 1500 s, and the file lasts 1.0 s" in refusal(*command, *late, remarks=1)
+    assert "a row starts at 1500 s, and the file lasts 1.0 s" in refusal(*command, *late, remarks=2)
     assert "needs two labels" in refusal(*command, *own_table(tmp_path / "t.csv", corpus, label="joy"), remarks=1)
 
 

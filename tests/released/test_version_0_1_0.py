@@ -89,7 +89,8 @@ def test_the_other_models_predict_what_they_were_scored_on(released, pattern):
 
 def test_the_run_the_sweep_and_the_study_are_finished(released):
     records = ["run/run.json", "sweep/sweep.json", "study/study.json"]
-    table = pd.read_csv(released / "study" / "table.csv")
+    # These describe the paired test, which that version did not give for so few dialogues.
+    table = pd.read_csv(released / "study" / "table.csv").drop(columns=["reference", "note"])
     before = [(released / name).read_bytes() for name in records]
     assert "run is already finished" in succeeds("train", "tiny.yaml", *STORED, "--out", "run")
     succeeds("tune", "m2er-tiny.yaml", *STORED, "--out", "sweep", "--trials", 2)

@@ -25,7 +25,7 @@ def write_clip(path: Path, frames: Iterable[np.ndarray], sound: np.ndarray | Non
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", format="mp4") as container:
         video = container.add_stream("mpeg4", rate=FRAME_RATE)
-        video.height, video.width = pictures[0].shape[:2]
+        video.codec_context.height, video.codec_context.width = pictures[0].shape[:2]
         video.codec_context.thread_count = 1
         if sound is not None:
             audio = container.add_stream("aac", rate=SAMPLE_RATE, layout=layout)

@@ -63,7 +63,9 @@ class Recording:
         # FFmpeg's seeks land anywhere in an MPEG stream, and go by a rounded bit rate in a compressed WAV file.
         compressed = any(not (t.codec_context and t.name.startswith("pcm_")) for t in self._container.streams.audio)
         self._seeks_by_scan = self._format in MPEG_STREAMS or (self._format == "wav" and compressed)
-        self._first_rate = next((t.sample_rate for t in self._container.streams.audio if t.codec_context), None)
+        self._first_rate = next(
+            (t.codec_context.sample_rate for t in self._container.streams.audio if t.codec_context), None
+        )
         self.reached = 0.0
         """The end of the latest packet that was read, in any track: the recording lasts at least so long."""
         self._last_packets: dict[int, float] = {}
