@@ -103,7 +103,7 @@ def test_a_file_works_in_every_command_and_an_edit_is_noticed(cluster, corpus):
     np.testing.assert_allclose(found.filter(like="p_"), stored.filter(like="p_"), atol=1e-5)
 
     edit("return 1.0", "return 2.0")
-    assert "The code of the extractor 'letters' has changed" in refusal(*predict)
+    assert "The code of the model 'plain' has changed" in refusal(*predict)  # It is in the same file.
     assert erc(*predict, "--allow-changed-plugins").exit_code == 0
     assert "holds a run with other settings" in refusal("train", "mine.yaml", *words, "--out", "run")
     assert erc("extract", "mine.yaml", *words).exit_code == 0

@@ -6,6 +6,7 @@ import torch
 from pretend_cuda import Card, pretending
 
 from erc_models import batch, layers
+from erc_platform.errors import UserError
 from erc_platform.extractors.inference import image_encoder, runtime
 from erc_platform.features.extraction import LoadedExtractor
 from erc_platform.training.classifier import ClassifierTrainer
@@ -35,7 +36,8 @@ def test_a_seeded_mistake_is_caught(owner, name, mistake, message, recipe_file, 
     with pretending(Card()):
         work()
         monkeypatch.setattr(owner, name, mistake)
-        with pytest.raises((RuntimeError, TypeError), match=message):
+        # A network is tried as it loads, and a mistake there is a UserError.
+        with pytest.raises((RuntimeError, TypeError, UserError), match=message):
             work()
 
 
