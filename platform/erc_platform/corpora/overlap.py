@@ -120,7 +120,8 @@ class Seen:
 
     def _repeated_lines(self, keys: CorpusKeys) -> set[str]:
         """Returns the lines that both sides have, but for stock phrases, if they are too many for a coincidence."""
-        letters_by_line, dialogues_by_line = {}, Counter[str]()
+        letters_by_line: dict[str, int] = {}
+        dialogues_by_line = Counter[str]()
         for rows in keys.values():
             shared = {row.line: row.letters for row in rows if self.holders(row.line)}
             letters_by_line |= shared

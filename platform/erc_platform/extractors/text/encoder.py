@@ -132,7 +132,7 @@ class Text(TextEncoder):
         reads_prompts = self.context in ("dialogue", "past") or self.queries
         if reads_prompts and not trained and is_decoder(checkpoint(models)):
             defaults["pooling"] = "query"
-        settings = {key: getattr(self, key) or trained.get(key, defaults[key]) for key in defaults}
+        settings: dict[str, Any] = {key: getattr(self, key) or trained.get(key, defaults[key]) for key in defaults}
         check_pooling(settings["pooling"], checkpoint(models))
         return self.model_copy(update=settings)
 

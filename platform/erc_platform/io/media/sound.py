@@ -33,8 +33,8 @@ def read_audio(segment: Segment, max_seconds: float, channel: int | None = None)
     start, end = segment.bounds(max_seconds)
     with opened(segment) as recording:
         alone = None
-    if channel is not None:
-        alone = np.eye(recording.track("audio").codec_context.channels, dtype=np.float32)[channel]
+        if channel is not None:
+            alone = np.eye(recording.track("audio").codec_context.channels, dtype=np.float32)[channel]
         mix = _Mix(start, end, alone)
         mix.play(recording.frames("audio", start))
         if (weights := mix.better_weights()) is not None:
