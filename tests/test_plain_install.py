@@ -19,7 +19,8 @@ ISOLATED = {"PYTHONPATH": ""}
 def erc(tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")
     run(sys.executable, "-m", "venv", folder)
-    requirement = f"erc-platform[dlib] @ git+{ROOT.as_uri()}"
+    url = ROOT.as_uri().replace("file://", "file://localhost")  # Older versions of pip refuse a URL with no host.
+    requirement = f"erc-platform[dlib] @ git+{url}"
     run(folder / "bin" / "pip", "install", "--quiet", "--no-compile", requirement, env=ISOLATED, cwd=folder)
     yield folder / "bin" / "erc"
     shutil.rmtree(folder)  # It takes several gigabytes.
