@@ -12,7 +12,8 @@ from support import ROOT, run
 from erc_platform.runs import Run
 
 pytestmark = pytest.mark.install
-ISOLATED = {"PYTHONPATH": ""}
+ISOLATED = {"PYTHONPATH": "", "HF_HUB_ETAG_TIMEOUT": "600"}
+"""The latest httpcore2 overflows on a timeout of many days, which a machine behind a slow cache may have set."""
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +39,9 @@ def test_the_demo_runs(erc, tmp_path):
     assert runs[1].record["features"]["text"]["models"]["model"]["name"] == "FacebookAI/roberta-base"
 
 
-def test_real_clips_are_trained_on(erc, sample, tmp_path):
-    run(erc, "train", "m2er-small", "--data", sample.parent, "--out", "run", env=ISOLATED, cwd=tmp_path)
+def test_real_clips_are_trained_on(erc, shared, sample, tmp_path):
+    environment = ISOLATED | {"ERC_MODELS": str(shared / "models")}  # The face detector's weights.
+    run(erc, "train", "m2er-small", "--data", sample.parent, "--out", "run", env=environment, cwd=tmp_path)
     trained = Run.load(tmp_path / "run")
     assert trained.metrics["test"]["rows"] == 67
     assert trained.record["features"]["spectrogram"]["rows"]["test"] == {"ok": 67}

@@ -136,7 +136,7 @@ def test_a_placed_network_computes_what_it_did(seed, precision):
 def test_an_untested_torch_runs_on_public_operators(precision, monkeypatch):
     network = nn.Sequential(OrderedDict(features=nn.Sequential(nn.Conv2d(128, 8, 3), nn.ReLU()))).requires_grad_(False)
     expected, runtime = network(maps := torch.rand(2, 128, 6, 6)), Runtime(precision=precision)
-    for version in (torch.__version__, "2.15.0"):
+    for version in (f"{runtimes.TESTED_TORCH[-1]}.0", "2.15.0"):
         monkeypatch.setattr(runtimes, "version", lambda package, version=version: version)
         monkeypatch.setattr(runtimes, "best_precision", lambda device: "bf16")
         assert runtimes.roughest_precision("cpu") == ("bf16" if version == "2.15.0" else "int8")
